@@ -1,0 +1,47 @@
+"""Amounts that users give either as a count (`32`) or as a share (`10%`)."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+from thinwire.errors import InputError
+
+
+@dataclass(frozen=True)
+class Amount:
+    """A count, or an exact share of some total.
+
+    >>> Amount.parse("2%", "k").of(112), Amount.parse(5, "k").of(112)
+    (2, 5)
+    """
+
+    numerator: int
+    denominator: int | None = None
+    """None for a count."""
+
+    @classmethod
+    def parse(cls, given: "int | str | Amount", what: str) -> "Amount":
+        text = str(given).strip()
+        if re.fullmatch(r"[0-9]{1,15}", text) and int(text) > 0:
+            return cls(int(text))
+        share = re.fullmatch(r"([0-9]*\.?[0-9]+) ?%", text)
+        if share and 0 < Fraction(share[1]) <= 100:
+            return cls(*(Fraction(share[1]) / 100).as_integer_ratio())
+        raise InputError(
+            f"{what} must be a count such as 32, or a share up to 100% such as 10%, not {text!r}."
+        )
+
+    def of(self, total: int) -> int:
+        """The count itself, or the share of `total` rounded down to no less than 1."""
+        if self.denominator is None:
+            return self.numerator
+        return max(1, total * self.numerator // self.denominator)
+
+    def pieces_in(self, total: int) -> int:
+        """How many pieces of this size cover `total`."""
+        return -(-(self.denominator or total) // self.numerator)
+
+    def __str__(self) -> str:
+        if self.denominator is None:
+            return str(self.numerator)
+        return f"{100 * self.numerator / self.denominator:.12f}".rstrip("0").rstrip(".") + "%"

@@ -1,0 +1,35 @@
+"""Everything that `import thinwire as tw` offers."""
+
+from thinwire.compressors.specs import compressor
+from thinwire.data.dataset import Dataset
+from thinwire.data.scaling import Scaling
+from thinwire.data.sources import load, load_all
+from thinwire.data.splits import hold_out, split
+from thinwire.errors import InputError
+from thinwire.methods.catalogue import method
+from thinwire.methods.method import Method
+from thinwire.problems.base import Problem
+from thinwire.problems.models import LeastSquares, LogisticRegression, Softmax
+from thinwire.results.result import Result, Sweep
+from thinwire.training import run, sweep
+
+__all__ = [
+    "Dataset",
+    "InputError",
+    "LeastSquares",
+    "LogisticRegression",
+    "Method",
+    "Problem",
+    "Result",
+    "Scaling",
+    "Softmax",
+    "Sweep",
+    "compressor",
+    "hold_out",
+    "load",
+    "load_all",
+    "method",
+    "run",
+    "split",
+    "sweep",
+]

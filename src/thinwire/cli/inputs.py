@@ -1,0 +1,61 @@
+"""From options to a problem and a method."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from thinwire.cli.options import DataOptions, MethodOptions
+from thinwire.data.dataset import Dataset, check_alike, stack
+from thinwire.data.scaling import Scaling
+from thinwire.data.sources import load_all
+from thinwire.data.splits import hold_out, split
+from thinwire.errors import InputError, look_up
+from thinwire.methods import catalogue
+from thinwire.methods.method import Method
+from thinwire.problems.linear import LinearProblem
+from thinwire.problems.models import MODELS, infer_model
+
+DEFAULT_CLIENTS = 10
+
+
+def build_method(options: MethodOptions) -> Method:
+    parts = vars(options).copy()
+    return catalogue.method(parts.pop("method"), **parts)
+
+
+def build_problem(sources: Sequence[str], options: DataOptions, seed: int) -> LinearProblem:
+    model = None if options.model is None else look_up("model", options.model, MODELS)
+    clients, test = _clients_and_test(sources, options, seed)
+    scaling = Scaling.fit(clients, scale=not options.no_scale, intercept=not options.no_intercept)
+    model = model or infer_model(np.concatenate([client.labels for client in clients]))
+    return model(
+        [scaling.apply(client) for client in clients],
+        l2=options.l2,
+        kappa=options.kappa,
+        nonconvex=options.nonconvex,
+        weights=options.weights,
+        test=None if test is None else scaling.apply(test),
+    )
+
+
+def _clients_and_test(
+    sources: Sequence[str], options: DataOptions, seed: int
+) -> tuple[list[Dataset], Dataset | None]:
+    if options.test is not None and options.holdout is not None:
+        raise InputError("Give --test or --holdout, not both.")
+    if len(sources) > 1 and (options.split or options.clients not in (None, len(sources))):
+        raise InputError(
+            f"Each of the {len(sources)} files is a client, so --clients and --split do not apply."
+        )
+    names = [*sources] if options.test is None else [*sources, options.test]
+    files = load_all(names)
+    for name, data in zip(names, files, strict=True):
+        check_alike(data, files[0], name, names[0])
+    test = None if options.test is None else files.pop()
+    if options.holdout is not None:
+        pairs = [hold_out(data, options.holdout, seed=seed) for data in files]
+        files, test = [kept for kept, _ in pairs], stack([held for _, held in pairs])
+    if len(files) > 1:
+        return files, test
+    count = DEFAULT_CLIENTS if options.clients is None else options.clients
+    return split(files[0], count, options.split or "iid", seed=seed), test

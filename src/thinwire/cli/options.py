@@ -1,0 +1,66 @@
+"""The options that commands share. This module stays free of numerical imports."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+DATA = Group("Data and model", sort_key=1)
+METHOD = Group("Method", sort_key=2)
+BUDGET = Group("Budget", sort_key=3)
+OUTPUT = Group("Output", sort_key=4)
+
+Json = Annotated[bool, Parameter(group=OUTPUT, help="Print one JSON object and nothing else.")]
+
+
+@Parameter(name="*", group=DATA)
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    model: str | None = None
+    """logistic, softmax or least-squares. By default the labels decide."""
+    test: str | None = None
+    """A file of held-out rows."""
+    holdout: str | None = None
+    """Hold out this many rows, or a share such as 20%."""
+    clients: int | None = None
+    """How many clients share the rows. 10 by default."""
+    split: str | None = None
+    """iid (the default), sorted or dirichlet:0.3."""
+    weights: str = "rows"
+    """Weigh clients by their rows, or uniform."""
+    l2: Annotated[float | None, Parameter(name="--l2")] = None
+    """λ of the penalty λ‖x‖². 1/(2·rows) by default."""
+    kappa: float | None = None
+    """Choose λ for this condition number."""
+    nonconvex: float | None = None
+    """λ of the penalty λ·Σ x²/(1 + x²), instead of L2."""
+    no_intercept: bool = False
+    """Fit no intercept."""
+    no_scale: bool = False
+    """Leave the features unscaled."""
+
+
+@Parameter(name="*", group=METHOD)
+@dataclass(frozen=True, kw_only=True)
+class MethodOptions:
+    method: str = "diana-gd"
+    """A name from the catalogue, such as diana-rr."""
+    compressor: str | None = None
+    """For the uplink, such as rand-k:2% or none."""
+    batch: str | None = None
+    """Rows (32, the default) or a share of each client's rows (10%)."""
+
+
+@Parameter(name="*", group=BUDGET)
+@dataclass(frozen=True, kw_only=True)
+class BudgetOptions:
+    epochs: int | None = None
+    """Stop after this many passes over the data."""
+    rounds: int | None = None
+    """Stop after this many rounds."""
+    target: float | None = None
+    """Stop once f − f* is at most this."""
+    gap: bool = False
+    """Solve for f* and report f − f*, even without a target."""
+    seed: int = 0
+    """Fixes the split and every random draw."""

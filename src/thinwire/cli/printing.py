@@ -1,0 +1,129 @@
+"""Results as text for people, and as JSON for programs."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from thinwire.methods.estimators import Batched
+from thinwire.methods.method import Method
+from thinwire.problems.linear import LinearProblem
+from thinwire.problems.models import Classifier
+from thinwire.results.result import Result, Sweep
+
+
+def print_json(summary: dict[str, Any]) -> None:
+    print(json.dumps(summary, allow_nan=False))
+
+
+def size(count: float) -> str:
+    """
+    >>> size(18), size(9_800), size(999_999), size(157e6)
+    ('18 B', '9.8 kB', '1 MB', '157 MB')
+    """
+    for power, unit in enumerate(["B", "kB", "MB", "GB"]):
+        if count < 999.5 * 1000**power:
+            return f"{count / 1000**power:.3g} {unit}"
+    return f"{count / 1e12:,.1f} TB"
+
+
+_FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "step": ("Step", "{:.6g}".format),
+    "alpha": ("Alpha", "{:.4g}".format),
+    "status": ("Status", str),
+    "rounds": ("Rounds", "{:,}".format),
+    "loss": ("Loss", "{:.9g}".format),
+    "gap": ("Gap", "{:.2e}".format),
+    "grad_norm": ("Gradient", "{:.2e}".format),
+    "train_accuracy": ("Train", "{:.2%}".format),
+    "test_accuracy": ("Test", "{:.2%}".format),
+    "bytes_total": ("Bytes", size),
+}
+_SETTINGS = ("step", "alpha")
+_ENDINGS = {"converged": "converged", "budget": "stopped at the budget", "diverged": "diverged"}
+
+
+def print_run(problem: LinearProblem, method: Method, result: Result) -> None:
+    ending = (
+        f"{_ENDINGS[result.status]} after {result.rounds:,} rounds "
+        f"({result.epochs:,.6g} epochs) in {result.seconds:.2f} s"
+    )
+    lines = [
+        *_introduction(problem, method),
+        ("Settings", _listed(result, _SETTINGS)),
+        ("Result", ending),
+        ("Objective", _listed(result, ["loss", "gap", "grad_norm"])),
+        ("Accuracy", _listed(result, ["train_accuracy", "test_accuracy"])),
+        ("Sent", f"{size(result.bytes_up)} up, {size(result.bytes_down)} down, per client"),
+    ]
+    if result.bytes_tuning is not None:
+        lines.append(("Search", f"{size(result.bytes_tuning)} more per client to find the step"))
+    if result.status == "budget" and result.trace["loss"][-1] > result.trace["loss"][0]:
+        lines.append(("Warning", "the loss ended above where it began; try a smaller step"))
+    _print_labelled(lines)
+
+
+def print_sweep(problem: LinearProblem, method: Method, sweep: Sweep) -> None:
+    _print_labelled(_introduction(problem, method))
+    best = sweep.best
+    print()
+    print_runs(sweep.runs, best)
+    print()
+    if best.status == "diverged":
+        print("Every run diverged. Try smaller steps.")
+    else:
+        print(f"* Best: {_listed(best, _SETTINGS)}")
+
+
+def print_runs(runs: Sequence[Result], best: Result) -> None:
+    """A table of the columns that apply. A setting that all runs share is left out."""
+
+    def shown(name: str) -> bool:
+        values = {getattr(run, name) for run in runs}
+        return len(values) > 1 if name in _SETTINGS[1:] else values != {None}
+
+    names = list(filter(shown, _FORMATS))
+    rows = [["*" * (run is best), *(_cell(run, name) for name in names)] for run in runs]
+    print_table([["", *(_FORMATS[name][0] for name in names)], *rows], str.rjust)
+
+
+def print_table(
+    rows: Sequence[Sequence[str]], align: Callable[[str, int], str] = str.ljust
+) -> None:
+    """Plain aligned columns, which no terminal width can truncate."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(align, row, widths)).rstrip())
+
+
+def divergence(result: Result) -> str:
+    return (
+        f"The run diverged by round {result.rounds:,} with the step {result.step:.6g}. "
+        "Try a smaller step, or --step auto."
+    )
+
+
+def _introduction(problem: LinearProblem, method: Method) -> list[tuple[str, str]]:
+    data = f"{len(problem.data):,} rows on {len(problem.sizes):,} clients"
+    if problem.test is not None:
+        data += f", {len(problem.test):,} held out"
+    model = [problem.name, f"{problem.dimension:,} weights", str(problem.penalty)]
+    if isinstance(problem, Classifier):
+        model.insert(1, f"{len(problem.classes):,} classes")
+    parts = [method.name, f"compressor {method.compressor}"]
+    if isinstance(method.estimator, Batched):
+        parts.append(f"batch {method.estimator.batch}")
+    return [("Data", data), ("Model", ", ".join(model)), ("Method", ", ".join(parts))]
+
+
+def _cell(result: Result, name: str) -> str:
+    value = getattr(result, name)
+    return "-" if value is None else _FORMATS[name][1](value)
+
+
+def _listed(result: Result, names: Iterable[str]) -> str:
+    known = [name for name in names if getattr(result, name) is not None]
+    return ", ".join(f"{_FORMATS[name][0].lower()} {_cell(result, name)}" for name in known)
+
+
+def _print_labelled(lines: Iterable[tuple[str, str]]) -> None:
+    print_table([line for line in lines if line[1]])

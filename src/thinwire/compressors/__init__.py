@@ -1,0 +1,1 @@
+"""Vector, message, bytes, and back again. Each compressor knows its variance."""

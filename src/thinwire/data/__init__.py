@@ -1,0 +1,1 @@
+"""From files and arrays to data sets, and from a data set to clients."""

@@ -1,0 +1,158 @@
+"""Rows with their labels, checked once so that the rest of the package can trust them."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from thinwire.arrays import Array
+from thinwire.errors import InputError
+
+Matrix: TypeAlias = Any
+"""A float64 NumPy matrix or SciPy CSR array."""
+
+MAX_FEATURES = 2**27
+
+
+class Dataset:
+    """A matrix of features, dense or sparse, and one label a row.
+
+    >>> Dataset([[1, 0], [0, 2], [3, 3]], ["no", "yes", "no"])
+    <Dataset: 3 rows, 2 dense features>
+    """
+
+    def __init__(self, features: Any, labels: Any) -> None:
+        self.features: Matrix = as_matrix(features)
+        self.labels = _as_labels(labels)
+        if self.features.shape[0] != len(self.labels):
+            raise InputError(
+                f"There are {self.features.shape[0]:,} rows but {len(self.labels):,} labels."
+            )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        kind = "sparse" if self.is_sparse else "dense"
+        return f"<Dataset: {len(self):,} rows, {self.width:,} {kind} features>"
+
+    @property
+    def width(self) -> int:
+        return int(self.features.shape[1])
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.features))
+
+    def take(self, rows: Array) -> "Dataset":
+        return Dataset(self.features[rows], self.labels[rows])
+
+
+Data: TypeAlias = Dataset | tuple[Any, Any]
+"""A data set, or a pair of features and labels."""
+
+
+def as_dataset(data: Data) -> Dataset:
+    if isinstance(data, Dataset):
+        return data
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise InputError(
+            f"Expected a Dataset or a pair (features, labels), not a {type(data).__name__}."
+        )
+    return Dataset(*data)
+
+
+def as_clients(clients: Sequence[Data]) -> list[Dataset]:
+    """The clients as data sets that fit together."""
+    if isinstance(clients, Dataset):
+        raise InputError("Expected one data set a client: use split(data, clients), or [data].")
+    parts = [as_dataset(client) for client in clients]
+    if not parts:
+        raise InputError("There are no clients.")
+    for number, part in enumerate(parts):
+        if not len(part):
+            raise InputError(f"Client {number} has no rows.")
+        check_alike(part, parts[0], f"Client {number}", "client 0")
+    return parts
+
+
+def check_alike(data: Dataset, other: Dataset, name: str, other_name: str) -> None:
+    if data.width != other.width:
+        raise InputError(
+            f"{name} has {data.width:,} features but {other_name} has {other.width:,}."
+        )
+    if (data.labels.dtype.kind == "U") != (other.labels.dtype.kind == "U"):
+        raise InputError(f"{name} and {other_name} mix text labels with numeric ones.")
+
+
+def stack(parts: Sequence[Dataset]) -> Dataset:
+    """All rows in one data set, sparse if any part is."""
+    matrices = [part.features for part in parts]
+    if any(part.is_sparse for part in parts):
+        features = sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    else:
+        features = np.concatenate(matrices)
+    return Dataset(features, np.concatenate([part.labels for part in parts]))
+
+
+def as_matrix(features: Any) -> Matrix:
+    try:
+        if np.iscomplexobj(features):
+            raise TypeError("they are complex")
+        if sparse.issparse(features):
+            matrix = sparse.csr_array(features, dtype=np.float64)
+        else:
+            matrix = np.ascontiguousarray(features, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Features must be a matrix of real numbers: {error}.") from None
+    if matrix.ndim != 2:
+        raise InputError(f"Features must have one row a sample, but their shape is {matrix.shape}.")
+    if not 0 < matrix.shape[1] <= MAX_FEATURES:
+        raise InputError(
+            f"There must be 1 to {MAX_FEATURES:,} features, but there are {matrix.shape[1]:,}."
+        )
+    if sparse.issparse(matrix) and not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if (row := first_bad_row(matrix)) is not None:
+        raise InputError(f"Row {row} of the features holds a NaN or an infinity.")
+    return matrix
+
+
+def first_bad_row(matrix: Matrix) -> int | None:
+    """The first row with a value that is not finite."""
+    finite = np.isfinite(matrix.data if sparse.issparse(matrix) else matrix)
+    if finite.all():
+        return None
+    if sparse.issparse(matrix):
+        return int(np.searchsorted(matrix.indptr, finite.argmin(), side="right")) - 1
+    return int(finite.all(axis=1).argmin())
+
+
+def are_fractional(labels: Array) -> bool:
+    return labels.dtype.kind == "f" and bool((labels % 1).any())
+
+
+def _as_labels(given: Any) -> Array:
+    labels = np.asarray(given)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise InputError(f"There must be one label a row, but their shape is {labels.shape}.")
+    if labels.dtype.kind in "OTS":
+        labels = _from_objects(labels)
+    if labels.dtype.kind not in "biufU":
+        raise InputError(f"Labels must be numbers or text, not {labels.dtype}.")
+    if labels.dtype.kind == "f" and not (finite := np.isfinite(labels)).all():
+        raise InputError(f"The label of row {finite.argmin()} is {labels[finite.argmin()]}.")
+    return labels
+
+
+def _from_objects(labels: Array) -> Array:
+    values = [value.decode() if isinstance(value, bytes) else value for value in labels.tolist()]
+    kind = str if any(isinstance(value, str) for value in values) else (int, float, np.number)
+    for row, value in enumerate(values):
+        if not isinstance(value, kind):
+            raise InputError(f"The label of row {row} is {value!r}, unlike the others.")
+    return np.array(values)

@@ -1,0 +1,92 @@
+"""Dealing a data set's rows to clients. Every row lands on exactly one, and none is left empty."""
+
+import numpy as np
+
+from thinwire.amounts import Amount
+from thinwire.arrays import Array
+from thinwire.data.dataset import Data, Dataset, are_fractional, as_dataset
+from thinwire.errors import InputError, positive_number, unknown, whole_number
+from thinwire.randomness import Draws
+
+_MAX_LABEL_GROUPS = 1000
+_TARGET_BINS = 10
+
+
+def split(data: Data, clients: int = 10, how: str = "iid", *, seed: int = 0) -> list[Dataset]:
+    """Split `data` among clients.
+
+    `iid` deals shuffled rows evenly. `sorted` cuts the rows in label order, the hardest case.
+    `dirichlet:A` deals each label in shares drawn from Dirichlet(A): the smaller A, the more
+    the clients differ.
+
+    >>> data = (np.eye(5), [1, 0, 1, 0, 0])
+    >>> [client.labels.tolist() for client in split(data, 2, "sorted")]
+    [[0, 0, 0], [1, 1]]
+    """
+    dataset = as_dataset(data)
+    if whole_number("The number of clients", clients) > len(dataset):
+        raise InputError(f"There are more clients ({clients:,}) than rows ({len(dataset):,}).")
+    rng = _generator(seed, "split")
+    match how.partition(":"):
+        case ("iid", "", ""):
+            parts = np.array_split(rng.permutation(len(dataset)), clients)
+        case ("sorted", "", ""):
+            parts = np.array_split(np.argsort(dataset.labels, kind="stable"), clients)
+        case ("dirichlet", _, argument):
+            parts = _dirichlet(dataset.labels, clients, _concentration(argument or "0.3"), rng)
+        case _:
+            raise unknown("split", how, ["iid", "sorted", "dirichlet:0.3"])
+    return [dataset.take(rows) for rows in parts]
+
+
+def hold_out(data: Data, amount: int | str = "20%", *, seed: int = 0) -> tuple[Dataset, Dataset]:
+    """Set random rows aside, in proportion to the labels. Returns (training, test)."""
+    dataset = as_dataset(data)
+    count = Amount.parse(amount, "The holdout").of(len(dataset))
+    if count >= len(dataset):
+        raise InputError(f"Holding out {amount} of {len(dataset):,} rows leaves none to train on.")
+    shuffled = _generator(seed, "holdout").permutation(len(dataset))
+    by_label = shuffled[np.argsort(dataset.labels[shuffled], kind="stable")]
+    held = np.zeros(len(dataset), bool)
+    held[by_label[(2 * np.arange(count) + 1) * len(dataset) // (2 * count)]] = True
+    return dataset.take(np.flatnonzero(~held)), dataset.take(np.flatnonzero(held))
+
+
+def _generator(seed: int, purpose: str) -> np.random.Generator:
+    return Draws(whole_number("The seed", seed, least=0), purpose).generators()[0]
+
+
+def _concentration(text: str) -> float:
+    try:
+        return positive_number("A", float(text))
+    except ValueError:
+        raise InputError(f"dirichlet:A needs a positive number A, not {text!r}.") from None
+
+
+def _dirichlet(
+    labels: Array, clients: int, concentration: float, rng: np.random.Generator
+) -> list[Array]:
+    owner = np.empty(len(labels), np.int64)
+    for rows in _label_groups(labels):
+        shares = rng.dirichlet(np.full(clients, concentration))
+        owner[rows] = rng.choice(clients, len(rows), p=shares)
+
+    # Each empty client gets a random row from a client that has others.
+    shuffled = rng.permutation(len(labels))
+    served, first_rows = np.unique(owner[shuffled], return_index=True)
+    empty = np.setdiff1d(np.arange(clients), served)
+    owner[np.delete(shuffled, first_rows)[: len(empty)]] = empty
+    return _rows_by_value(owner)
+
+
+def _label_groups(labels: Array) -> list[Array]:
+    """The rows of each class, or of each tenth of a regression target."""
+    groups = _rows_by_value(labels)
+    if are_fractional(labels) or len(groups) > _MAX_LABEL_GROUPS:
+        return np.array_split(np.concatenate(groups), _TARGET_BINS)
+    return groups
+
+
+def _rows_by_value(values: Array) -> list[Array]:
+    order = np.argsort(values, kind="stable")
+    return np.split(order, np.flatnonzero(values[order][1:] != values[order][:-1]) + 1)

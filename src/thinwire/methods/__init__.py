@@ -1,0 +1,1 @@
+"""Methods from parts: estimator × exchange rule × compressor × server step × downlink."""

@@ -1,0 +1,39 @@
+"""Lanes: several settings of one method, run side by side on the same random draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from thinwire.arrays import Array
+from thinwire.errors import InputError, positive_number
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The numbers that can differ between lanes. None leaves one to the method."""
+
+    step: float | None = None
+    alpha: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.step is not None:
+            positive_number("The step", self.step)
+        if self.alpha is not None and positive_number("alpha", self.alpha) > 1:
+            raise InputError(f"alpha must be at most 1, not {self.alpha}.")
+
+
+class Lanes:
+    """Settings as `[lanes, 1, 1]` arrays, which broadcast against `[lanes, clients, d]`."""
+
+    def __init__(self, settings: Sequence[Setting]) -> None:
+        self.settings = list(settings)
+        self.step = self._column("step")
+        self.alpha = self._column("alpha")
+
+    def __len__(self) -> int:
+        return len(self.settings)
+
+    def _column(self, name: str) -> Array:
+        values = [getattr(setting, name) or 0.0 for setting in self.settings]
+        return np.array(values, dtype=np.float64).reshape(-1, 1, 1)

@@ -1,0 +1,1 @@
+"""Objectives spread over clients: their losses, gradients and constants."""

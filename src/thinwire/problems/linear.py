@@ -1,0 +1,154 @@
+"""What all linear models share: their data, penalty, constants and optimum."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from thinwire.arrays import Array
+from thinwire.data.dataset import Data, as_clients, as_dataset, as_matrix, check_alike, stack
+from thinwire.errors import InputError, positive_number
+from thinwire.problems import losses, newton
+from thinwire.problems.base import Optimum, Problem, Selection
+from thinwire.problems.linear_batch import LinearBatch, LinearModel
+from thinwire.problems.penalties import L2, Nonconvex, Penalty
+from thinwire.problems.rows import Rows
+from thinwire.problems.spectrum import largest_eigenvalue, squared_row_norms
+
+
+class LinearProblem(Problem):
+    """f_mj(x) = loss(x·a_mj, y_mj) + penalty(x), on the arrays as they are given.
+
+    Args:
+        clients: One data set, or one pair of features and labels, a client.
+        l2: λ of the penalty λ‖x‖². By default 1/(2·rows), which is scikit-learn's C = 1.
+        kappa: Instead of `l2`, the condition number L/(2λ) that λ should give.
+        nonconvex: Instead of `l2`, λ of the penalty λ·Σ x_i²/(1 + x_i²).
+        weights: `rows` weighs a client by its rows, so the optimum is that of the pooled data.
+            `uniform` weighs all clients equally.
+        test: Held-out data, which is only ever scored.
+    """
+
+    name: ClassVar[str]
+    row_loss: ClassVar[losses.Loss]
+
+    def __init__(
+        self,
+        clients: Sequence[Data],
+        *,
+        l2: float | None = None,
+        kappa: float | None = None,
+        nonconvex: float | None = None,
+        weights: str = "rows",
+        test: Data | None = None,
+    ) -> None:
+        parts = as_clients(clients)
+        self.data = stack(parts)
+        self.test = None if test is None else as_dataset(test)
+        if self.test is not None:
+            check_alike(self.test, self.data, "The test data", "the training data")
+            if not len(self.test):
+                raise InputError("The test data has no rows.")
+        self._targets, outputs = self._encode(self.data.labels)
+        super().__init__(outputs * self.data.width, np.array([len(p) for p in parts]), weights)
+
+        self._row_weights = np.repeat(self.weights / self.sizes, self.sizes)
+        self.penalty = self._choose_penalty(l2, kappa, nonconvex)
+        self.convex = self.penalty.convex
+        self._model = LinearModel(self.row_loss, self.penalty, outputs, self.data.width)
+        self._rows = Rows.of(self.data.features)
+        self._pooled = self._as_one_client(self._rows, self._targets, self._row_weights)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self.sizes):,} clients, {self.dimension:,} weights>"
+
+    @abstractmethod
+    def _encode(self, labels: Array) -> tuple[Array, int]:
+        """The targets that the loss takes, and the number of scores a row."""
+
+    @abstractmethod
+    def _decide(self, scores: Array) -> Array:
+        """`[lanes, rows]`: the labels that `scores[lanes, outputs, rows]` predict."""
+
+    @property
+    def floats_per_row(self) -> int:
+        return self._model.outputs
+
+    def batch(self, selection: Selection) -> LinearBatch:
+        return LinearBatch(self._model, self._rows, self._targets, selection)
+
+    def loss(self, x: Array) -> Array:
+        return self._pooled.loss(self._as_lanes(x)).reshape(np.shape(x)[:-1])[()]
+
+    def gradient(self, x: Array) -> Array:
+        return self._pooled.gradient(self._as_lanes(x)).reshape(np.shape(x))
+
+    def predict(self, x: Array, features: Any) -> Array:
+        """The label or value that the model `x` gives each row of `features`."""
+        matrix = as_matrix(features)
+        if matrix.shape[1] != self.data.width:
+            raise InputError(f"Expected {self.data.width:,} features, not {matrix.shape[1]:,}.")
+        scores = matrix @ self._as_lanes(x).reshape(self._model.outputs, -1).T
+        return self._decide(scores.T[None])[0]
+
+    @cached_property
+    def L(self) -> float:
+        return self._loss_smoothness + 2 * self.penalty.strength
+
+    @cached_property
+    def client_smoothness(self) -> Array:
+        largest = [
+            largest_eigenvalue(self.data.features[first : first + size], np.full(size, 1 / size))
+            for first, size in zip(self.first_rows, self.sizes, strict=True)
+        ]
+        return self.row_loss.curvature_bound * np.array(largest) + 2 * self.penalty.strength
+
+    @cached_property
+    def row_smoothness(self) -> Array:
+        squares = squared_row_norms(self.data.features)
+        return self.row_loss.curvature_bound * squares + 2 * self.penalty.strength
+
+    @cached_property
+    def optimum(self) -> Optimum:
+        if not self.convex:
+            raise InputError(
+                "A nonconvex problem has no known optimum, so it has no gap and takes no target. "
+                "Give epochs or rounds, and read the gradient norm."
+            )
+        features = self.data.features
+        squares = (features * features).T @ self._row_weights
+        diagonal = self.row_loss.curvature_bound * squares + 2 * self.penalty.strength
+        return newton.minimise(
+            self, self._pooled.hessian_at, np.tile(diagonal, self._model.outputs)
+        )
+
+    @cached_property
+    def _loss_smoothness(self) -> float:
+        largest = largest_eigenvalue(self.data.features, self._row_weights)
+        return self.row_loss.curvature_bound * largest
+
+    def _choose_penalty(
+        self, l2: float | None, kappa: float | None, nonconvex: float | None
+    ) -> Penalty:
+        if sum(choice is not None for choice in (l2, kappa, nonconvex)) > 1:
+            raise InputError("Give only one of l2, kappa and nonconvex: each sets the penalty.")
+        if nonconvex is not None:
+            return Nonconvex(positive_number("nonconvex", nonconvex))
+        if kappa is not None:
+            if positive_number("kappa", kappa) <= 1:
+                raise InputError(f"kappa is a condition number and must exceed 1, not {kappa}.")
+            return L2(self._loss_smoothness / (2 * (kappa - 1)))
+        return L2(0.5 / len(self.data) if l2 is None else positive_number("l2", l2, or_zero=True))
+
+    def _as_one_client(self, rows: Rows, targets: Array, weights: Array) -> LinearBatch:
+        count = len(targets)
+        everything = Selection(np.array([0]), np.array([0, count]), np.arange(count), weights)
+        return LinearBatch(self._model, rows, targets, everything)
+
+    def _as_lanes(self, x: Array) -> Array:
+        points = np.asarray(x, dtype=np.float64)
+        if points.shape[-1:] != (self.dimension,):
+            raise InputError(f"A model has {self.dimension:,} weights, not shape {points.shape}.")
+        return points.reshape(-1, 1, self.dimension)

@@ -1,0 +1,121 @@
+"""Losses of linear models, as functions of the scores `[lanes, outputs, rows]`.
+
+`total` and `slope` run in every round, so they work in place and use up their `scores`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from thinwire.arrays import Array
+from thinwire.jit import kernel, summing_kernel
+from thinwire.problems.elementary import exp, log1p
+
+
+class Loss(ABC):
+    curvature_bound: float
+    """The largest eigenvalue that the Hessian in the scores can have."""
+
+    @abstractmethod
+    def total(self, scores: Array, targets: Array, weights: Array) -> Array:
+        """`[lanes]`: the weighted sum of the rows' losses."""
+
+    @abstractmethod
+    def slope(self, scores: Array, targets: Array, weights: Array) -> Array:
+        """`[lanes, outputs, rows]`: the derivative of each weighted loss in its scores."""
+
+    @abstractmethod
+    def curvature(self, scores: Array) -> Callable[[Array], Array]:
+        """The product with each row's Hessian in the scores."""
+
+
+class Logistic(Loss):
+    """log(1 + exp(−y·z)) for a target y of ±1."""
+
+    curvature_bound = 1 / 4
+
+    def total(self, scores: Array, targets: Array, weights: Array) -> Array:
+        return _logistic_total(scores, targets, weights)
+
+    def slope(self, scores: Array, targets: Array, weights: Array) -> Array:
+        _logistic_slope(scores, targets, weights)
+        return scores
+
+    def curvature(self, scores: Array) -> Callable[[Array], Array]:
+        odds = np.exp(-np.abs(scores))
+        second_derivative = odds / (1 + odds) ** 2
+        return lambda change: second_derivative * change
+
+
+class CrossEntropy(Loss):
+    """log Σ_c exp(z_c) − z_y for a class number y."""
+
+    curvature_bound = 1 / 2
+
+    def total(self, scores: Array, targets: Array, weights: Array) -> Array:
+        scores -= scores.max(axis=1, keepdims=True)
+        own = scores[:, targets, np.arange(len(targets))]
+        return ((np.log(np.exp(scores, out=scores).sum(axis=1)) - own) * weights).sum(axis=1)
+
+    def slope(self, scores: Array, targets: Array, weights: Array) -> Array:
+        slope = softmax(scores, weights)
+        slope[:, targets, np.arange(len(targets))] -= weights
+        return slope
+
+    def curvature(self, scores: Array) -> Callable[[Array], Array]:
+        p = softmax(scores)
+        return lambda change: p * (change - (p * change).sum(axis=1, keepdims=True))
+
+
+class Squared(Loss):
+    """½(z − y)²."""
+
+    curvature_bound = 1.0
+
+    def total(self, scores: Array, targets: Array, weights: Array) -> Array:
+        error = scores[:, 0]
+        error -= targets
+        error *= error
+        error *= weights
+        return error.sum(axis=1) / 2
+
+    def slope(self, scores: Array, targets: Array, weights: Array) -> Array:
+        scores -= targets
+        scores *= weights
+        return scores
+
+    def curvature(self, scores: Array) -> Callable[[Array], Array]:
+        return lambda change: change
+
+
+def softmax(scores: Array, total: Array | float = 1.0) -> Array:
+    """Turn `scores`, in place, into shares of `total`."""
+    scores -= scores.max(axis=1, keepdims=True)
+    np.exp(scores, out=scores)
+    scores *= total / scores.sum(axis=1, keepdims=True)
+    return scores
+
+
+@summing_kernel
+def _logistic_total(scores: Array, targets: Array, weights: Array) -> Array:
+    totals = np.empty(len(scores))
+    for lane in range(len(scores)):
+        own, total = scores[lane, 0], 0.0
+        # Two short loops overlap more rows in the processor than one long one.
+        for row in range(len(own)):
+            margin = targets[row] * own[row]
+            total += weights[row] * (0.0 if margin > 0 else -margin)
+            own[row] = exp(-abs(margin))
+        for row in range(len(own)):
+            total += weights[row] * log1p(own[row])
+        totals[lane] = total
+    return totals
+
+
+@kernel
+def _logistic_slope(scores: Array, targets: Array, weights: Array) -> None:
+    for lane in range(len(scores)):
+        own = scores[lane, 0]
+        for row in range(len(own)):
+            own[row] = -targets[row] * weights[row] / (1 + exp(targets[row] * own[row]))

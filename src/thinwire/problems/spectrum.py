@@ -1,0 +1,24 @@
+"""Eigenvalues of Aᵀ·diag(w)·A, found from products with A alone."""
+
+import numpy as np
+
+from thinwire.arrays import Array
+from thinwire.data.dataset import Matrix
+
+
+def squared_row_norms(matrix: Matrix) -> Array:
+    return np.asarray((matrix * matrix).sum(axis=1))
+
+
+def largest_eigenvalue(matrix: Matrix, weights: Array) -> float:
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    trace = float(weights @ squared_row_norms(matrix))
+    if trace == 0 or min(matrix.shape) == 1:
+        return trace
+    width, transposed, shares = matrix.shape[1], matrix.T, weights / trace
+    gram = LinearOperator(
+        (width, width), lambda v: transposed @ (shares * (matrix @ v)), dtype=float
+    )
+    start = np.random.default_rng(0).standard_normal(width)
+    return trace * float(eigsh(gram, k=1, v0=start, tol=1e-10, return_eigenvectors=False)[0])

@@ -1,0 +1,94 @@
+"""Randomness as a pure function of (seed, purpose, round, client, segment).
+
+Those five are hashed to a 64-bit key, and a key and a counter to 64 random bits, with the output
+function of SplitMix64 (Steele, Lea & Flood 2014). Nothing here has state, so anyone who knows the
+seed can repeat any draw: that is why Rand-k sends no indices and a checkpoint holds no generator.
+"""
+
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from thinwire.arrays import Array
+from thinwire.jit import inlined, kernel
+
+EVERYONE = np.array([-1])
+"""Stands in for the clients in a draw that all of them, and the server, share."""
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Draws(NamedTuple):
+    """The random numbers of some clients, independent from one client to the next."""
+
+    seed: int
+    purpose: str
+    round: int = 0
+    clients: Array = EVERYONE
+    segment: int = 0
+
+    def keys(self) -> Array:
+        """One key a client, for kernels that call `bits`, `uniform` or `below`."""
+        keys = np.empty(len(self.clients), np.uint64)
+        purpose = crc32(self.purpose.encode())
+        _fill_keys(self.seed, purpose, self.round, self.segment, self.clients, keys)
+        return keys
+
+    def generators(self) -> list[np.random.Generator]:
+        """One NumPy generator a client, for code that is not a kernel."""
+        return [np.random.Generator(np.random.Philox(key=key)) for key in self.keys()]
+
+    def subsets(self, size: int, count: int) -> Array:
+        """`[clients, count]`: for each client a uniform subset of `range(size)`, ascending."""
+        chosen = np.empty((len(self.clients), count), np.uint32)
+        _fill_subsets(self.keys(), size, np.zeros(size // 64 + 1, np.uint64), chosen)
+        return chosen
+
+
+@inlined
+def bits(key: Any, counter: Any) -> Any:
+    z = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * _GOLDEN
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@inlined
+def uniform(key: Any, counter: Any) -> Any:
+    """A number in [0, 1)."""
+    return np.int64(bits(key, counter) >> np.uint64(11)) * 2.0**-53
+
+
+@inlined
+def below(key: Any, counter: Any, bound: Any) -> Any:
+    """A whole number in [0, bound)."""
+    return np.int64(uniform(key, counter) * bound)
+
+
+@kernel
+def _fill_keys(
+    seed: int, purpose: int, round: int, segment: int, clients: Array, keys: Array
+) -> None:
+    shared = bits(bits(bits(bits(0, seed), purpose), round), segment)
+    for m in range(len(clients)):
+        keys[m] = bits(shared, clients[m])
+
+
+@kernel
+def _fill_subsets(keys: Array, size: int, marks: Array, chosen: Array) -> None:
+    """Floyd's sampling into a bitmap, which then yields the members in memory order."""
+    one = np.uint64(1)
+    for m in range(len(keys)):
+        for last in range(size - chosen.shape[1], size):
+            pick = below(keys[m], last, last + 1)
+            if marks[pick >> 6] & (one << np.uint64(pick & 63)):
+                pick = last
+            marks[pick >> 6] |= one << np.uint64(pick & 63)
+        found = 0
+        for word in range(len(marks)):
+            while marks[word]:
+                chosen[m, found] = 64 * word + trailing_zeros(marks[word])
+                marks[word] &= marks[word] - one
+                found += 1

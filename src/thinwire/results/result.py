@@ -1,0 +1,81 @@
+"""The outcome of one run, and of a sweep of them."""
+
+import math
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from thinwire.arrays import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Status: TypeAlias = Literal["converged", "budget", "diverged"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Result:
+    """Byte counts cover the whole run and are means over the clients."""
+
+    status: Status
+    method: str
+    compressor: str
+    seed: int
+    step: float | None
+    alpha: float | None
+    rounds: int
+    epochs: float
+    loss: float | None
+    gap: float | None = None
+    grad_norm: float | None = None
+    train_accuracy: float | None = None
+    test_accuracy: float | None = None
+    bytes_up: float
+    bytes_down: float
+    bytes_tuning: float | None = None
+    """What finding the step would have cost on the wire."""
+    seconds: float
+    x: Array = field(repr=False)
+    trace: dict[str, Array] = field(repr=False)
+    """The columns of `history`."""
+
+    @property
+    def bytes_total(self) -> float:
+        return self.bytes_up + self.bytes_down
+
+    @cached_property
+    def history(self) -> "pd.DataFrame":
+        """One row an epoch, thinned on long runs. A metric that was not read there is NaN."""
+        import pandas as pd
+
+        return pd.DataFrame(self.trace)
+
+    def summary(self) -> dict[str, Any]:
+        """The scalar fields, ready for JSON."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
+
+
+def rank(result: Result) -> tuple[int, float, float]:
+    """Sorts the best run first: the fewest bytes to converge, or else the lowest loss."""
+    loss = math.inf if result.loss is None else result.loss
+    if result.status == "converged":
+        return 0, result.bytes_total, loss
+    return 1 + (result.status == "diverged"), loss, result.bytes_total
+
+
+@dataclass(frozen=True)
+class Sweep:
+    runs: list[Result]
+
+    @property
+    def best(self) -> Result:
+        return min(self.runs, key=rank)
+
+    def table(self) -> "pd.DataFrame":
+        """One row a run."""
+        import pandas as pd
+
+        return pd.DataFrame([run.summary() for run in self.runs])
+
+    def summary(self) -> dict[str, Any]:
+        return {"runs": [run.summary() for run in self.runs], "best": self.best.summary()}

@@ -1,0 +1,1 @@
+"""Many runs: grids, sweeps and the search for a step."""

@@ -1,0 +1,153 @@
+"""Every catalogue entry goes through the same tests."""
+
+import copy
+
+import numpy as np
+import plain
+import plain_methods
+import pytest
+import toys
+from numpy.testing import assert_allclose, assert_array_equal
+from plain_methods import KEPT, RECIPES, SEED
+
+import thinwire as tw
+from thinwire.compressors.message import Message
+from thinwire.engines import simulator
+from thinwire.methods.catalogue import CATALOGUE
+from thinwire.methods.cohort import Cohort
+from thinwire.methods.lanes import Setting
+from thinwire.methods.plan import Round
+
+pytestmark = pytest.mark.parametrize("name", CATALOGUE)
+
+STEP = 0.1
+
+
+def build(name):
+    compressor = None if RECIPES[name][1] == "uncompressed" else f"rand-k:{KEPT}"
+    return tw.method(name, compressor=compressor, batch="25%")
+
+
+def engine_for(name, lanes=2):
+    settings = [Setting(step=STEP / (1 + lane)) for lane in range(lanes)]
+    return toys.simulator(toys.problem(), build(name), settings, SEED)
+
+
+def snapshot(half):
+    return {(part, k): v.copy() for part, state in half.state.items() for k, v in state.items()}
+
+
+def assert_same_state(first, second):
+    assert first.keys() == second.keys()
+    for name in first:
+        assert_array_equal(first[name], second[name], err_msg=str(name))
+
+
+@pytest.mark.parametrize(
+    ("model", "storage", "options"),
+    [
+        ("logistic", "ones", {"l2": 0.05}),
+        ("logistic", "dense", {"nonconvex": 0.1, "weights": "uniform"}),
+        ("softmax", "sparse", {"l2": 0.05}),
+        ("squares", "sparse", {"l2": 0.05}),
+    ],
+)
+def test_iterates_match_plain_numpy(name, model, storage, options):
+    problem = toys.problem(model, storage, **options)
+    objective = plain.Objective(model, toys.clients(model, storage), **options)
+    result = tw.run(problem, build(name), step=STEP, rounds=21, seed=SEED)
+    expected = plain_methods.iterate(name, objective, STEP, 21)
+    assert np.abs(expected).max() > 0.01
+    assert_allclose(result.x, expected, rtol=1e-9, atol=1e-12)
+    assert result.loss == pytest.approx(objective.loss(expected), rel=1e-9)
+
+
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+def test_a_lane_equals_the_same_run_alone(name, storage):
+    problem, method = toys.problem("logistic", storage), build(name)
+    lanes = tw.sweep(problem, method, step="2^-11..2^-2", rounds=20).runs
+    for lane in (lanes[0], lanes[7], lanes[9]):
+        alone = tw.run(problem, method, step=lane.step, rounds=20)
+        assert_allclose(lane.x, alone.x, rtol=1e-9, atol=1e-12)
+        assert lane.bytes_total == alone.bytes_total
+
+
+def test_a_diverging_lane_stops_and_leaves_the_others_alone(name):
+    problem, method = toys.problem("squares", "sparse"), build(name)
+    low, wild, high = tw.sweep(problem, method, step=[0.01, 1e30, 0.02], epochs=6).runs
+    assert (low.status, wild.status, high.status) == ("budget", "diverged", "budget")
+    assert wild.rounds < low.rounds
+    for lane in (low, high):
+        alone = tw.run(problem, method, step=lane.step, epochs=6)
+        assert_allclose(lane.x, alone.x, rtol=1e-9, atol=1e-12)
+        assert_allclose(lane.history, alone.history, rtol=1e-9)
+
+
+def test_cohorts_of_any_size_give_the_same_run(name, monkeypatch):
+    together = tw.sweep(toys.problem(), build(name), step=[0.05, 0.1], rounds=20)
+    monkeypatch.setattr(simulator, "COHORT_FLOATS", 50)
+    in_pieces = tw.sweep(toys.problem(), build(name), step=[0.05, 0.1], rounds=20)
+    for first, second in zip(together.runs, in_pieces.runs, strict=True):
+        assert_allclose(first.x, second.x, rtol=1e-9, atol=1e-12)
+        assert first.bytes_total == second.bytes_total
+
+
+def test_the_servers_shift_is_the_mean_of_the_clients(name):
+    engine = engine_for(name)
+    own, theirs = engine.server.state["exchange"], engine.clients.state["exchange"]
+    shifts = [shift for shift in own if shift.startswith("shift")]
+    assert bool(shifts) == ("diana" in RECIPES[name][1])
+    for _ in range(20):
+        engine.run_round()
+        for shift in shifts:
+            assert_allclose(own[shift][:, 0], engine.plan.weights @ theirs[shift], atol=1e-14)
+    assert all(own[shift].any() for shift in shifts)
+
+
+def test_a_discarded_proposal_changes_nothing(name):
+    engine, twin = engine_for(name), engine_for(name)
+    cohort = Cohort(engine.problem, np.arange(4))
+    for number in range(10):
+        before = snapshot(engine.clients)
+        engine.clients.propose(cohort, Round(engine.plan, number, cohort.clients))
+        assert_same_state(snapshot(engine.clients), before)
+        engine.run_round()
+        twin.run_round()
+    assert_array_equal(engine.x, twin.x)
+
+
+def test_halves_that_share_only_bytes_match_the_simulator(name):
+    engine, apart = engine_for(name, lanes=1), engine_for(name, lanes=1)
+    clients, server, everyone = apart.clients, apart.server, np.arange(4)
+    bytes_up = bytes_down = 0
+    for number in range(20):
+        replies = []
+        for m in everyone:
+            cohort = Cohort(apart.problem, np.array([m]))
+            round = Round(apart.plan, number, cohort.clients)
+            proposal = clients.propose(cohort, round)
+            clients.commit(cohort, round, proposal)
+            wire = proposal.message.pack().tobytes()
+            replies.append(Message.unpack(server.expects(round), wire))
+            bytes_up += len(wire)
+        round = Round(apart.plan, number, everyone)
+        wire = server.step(replies, round).pack().tobytes()
+        clients.receive(Message.unpack(clients.expects(round), wire))
+        bytes_down += 4 * len(wire)
+        engine.run_round()
+    assert_allclose(apart.x, engine.x, rtol=1e-9, atol=1e-12)
+    assert (bytes_up, bytes_down) == (engine.bytes_up, engine.bytes_down)
+
+
+def test_named_arrays_and_a_round_number_are_the_whole_state(name):
+    engine, resumed = engine_for(name), engine_for(name)
+    for _ in range(7):
+        engine.run_round()
+    resumed.clients.state = copy.deepcopy(engine.clients.state)
+    resumed.server.state = copy.deepcopy(engine.server.state)
+    resumed.rounds = engine.rounds
+    for _ in range(9):
+        engine.run_round()
+        resumed.run_round()
+    assert_same_state(snapshot(resumed.server), snapshot(engine.server))
+    assert_same_state(snapshot(resumed.clients), snapshot(engine.clients))
