@@ -8,6 +8,7 @@ KEPT = 3
 SEED = 5
 
 RECIPES = {
+    "default": ("full", "diana"),
     "gd": ("full", "uncompressed"),
     "sgd": ("sampled", "uncompressed"),
     "rr": ("reshuffled", "uncompressed"),
@@ -44,8 +45,9 @@ def estimate(kind, f, m, t, x):
 
 
 def iterate(name, f, step, rounds):
+    momentum = 0.9 * (name == "default")
     estimator, rule = RECIPES[name]
-    x = np.zeros(f.dimension)
+    x, velocity = np.zeros((2, f.dimension))
     shifts = np.zeros((BATCHES, len(f.sizes), f.dimension))
     alpha = KEPT / f.dimension if "diana" in rule else 0
     for t in range(rounds):
@@ -55,5 +57,6 @@ def iterate(name, f, step, rounds):
             e = float32(own) if rule == "uncompressed" else rand_k(own - h, t, m)
             g += f.weights[m] * (h + e)
             h += alpha * e
-        x = x - step * g
+        velocity = momentum * velocity + g
+        x = x - step * (g + momentum * velocity)
     return x

@@ -25,7 +25,7 @@ STEP = 0.1
 
 def build(name):
     compressor = None if RECIPES[name][1] == "uncompressed" else f"rand-k:{KEPT}"
-    return tw.method(name, compressor=compressor, batch="25%")
+    return tw.method(name, compressor=compressor, downlink="none", batch="25%")
 
 
 def engine_for(name, lanes=2):

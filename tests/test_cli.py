@@ -52,6 +52,12 @@ def test_the_summary_says_what_was_run(cli):
     assert "400 B up" in out
 
 
+def test_the_summary_sets_the_bytes_beside_float32(cli):
+    out = cli("run digits --step 0.1 --rounds 10").out
+    # 650 weights: 82 bytes of signs and a scale, against 2,600.
+    assert "860 B up and 860 B down, per client; float32 would send 26 kB each way, 30.2×" in out
+
+
 def test_files_share_one_label_map(cli, tmp_path):
     for name, text in {"a": "2 1:1\n2 1:2\n", "b": "4 2:1\n", "test": "4 2:3\n"}.items():
         (tmp_path / name).write_text(text)
@@ -86,6 +92,16 @@ def test_a_diverged_run_fails_with_valid_json(cli):
         ("run iris --compressor randk:2", "Did you mean 'rand-k'"),
         ("run iris --compressor rand-k:0", "count"),
         ("run iris --method sgd --batch 0.1", "10%"),
+        ("run iris --batch banana", "10%"),
+        ("run iris --method rr --batch 0.001%", "less than one row"),
+        ("run iris --compressor top-k:2", "ef21"),
+        ("run iris --compressor rotated:5", "at most 4"),
+        ("run iris --downlink rand-k:99", "more values"),
+        ("run iris --compressor mine.py:it", "no file mine.py"),
+        ("run iris --momentum 1", "below 1"),
+        ("run iris --schedule inverse:soon", "whole number"),
+        ("run iris --schedule cosine", "epochs or rounds"),
+        ("run iris --server adamw", "Did you mean 'adam'"),
         ("run iris --clients 151", "more clients"),
         ("run iris --epochs many", "--epochs"),
         ("run iris --nonconvex 0.1 --target 1e-3", "nonconvex"),

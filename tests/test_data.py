@@ -48,6 +48,17 @@ def test_the_seed_fixes_the_split():
     assert first.tolist() == again.tolist() != other.tolist()
 
 
+def test_the_seed_moves_a_holdout_of_regression_targets():
+    first, second = (tw.hold_out(numbered(np.arange(500) / 7), seed=s)[1].labels for s in (0, 1))
+    assert len(np.intersect1d(first, second)) < 40
+
+
+def test_whole_number_targets_are_dealt_in_tenths():
+    clients = tw.split(numbered(np.arange(500)), 5, "dirichlet:1e-4", regression=True)
+    owners = {label // 50: m for m, c in enumerate(clients) if len(c) > 1 for label in c.labels}
+    assert all(owners[y // 50] == m for m, c in enumerate(clients) if len(c) > 1 for y in c.labels)
+
+
 def test_a_holdout_keeps_the_label_mix():
     training, test = tw.hold_out(numbered([0] * 90 + [1] * 10), "20%")
     assert np.bincount(test.labels).tolist() == [18, 2]
@@ -106,6 +117,9 @@ def test_repeated_sparse_entries_are_summed_without_touching_the_input():
         (lambda: tw.Dataset(sparse.csr_array([[0], [0], [np.inf]]), [1, 2, 3]), "Row 2"),
         (lambda: tw.Dataset([[1], [2]], [1, np.nan]), "label of row 1"),
         (lambda: tw.Dataset([[1], [2]], ["a", None]), "label of row 1"),
+        (lambda: tw.Dataset([[1], [2]], ["a", np.nan]), "label of row 1"),
+        (lambda: tw.Dataset([[1], [2]], [[1], [1, 2]]), "label of row 0"),
+        (lambda: tw.Dataset(np.ma.masked_equal([[1], [2]], 2), [1, 2]), "masked"),
         (lambda: tw.load("iriss"), "Did you mean 'iris'"),
         (lambda: tw.load(np.eye(2)), "pair"),
         (lambda: tw.split(numbered([1, 2]), 3), "more clients"),

@@ -40,3 +40,15 @@ def test_tuned_gaps_on_mushrooms(paper_problem, name, expected):
     gap = np.median([best_gap(seed) for seed in range(3)])
     print(f"{name}: {gap:.1e}")
     assert gap <= 3 * expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "most"), [("mushrooms", 9_800), ("a9a", 26_700), ("w8a", 39_700)])
+def test_the_tuned_default_sends_a_sixteenth_of_tuned_float32(paper_problem, name, most):
+    problem = paper_problem(name)
+    grid = {"step": "2^-1..2^3", "momentum": [0.9, 0.95, 0.98], "target": 1e-6, "rounds": 1000}
+    plain = tw.sweep(problem, tw.method(compressor="none"), **grid).best
+    bests = [tw.sweep(problem, seed=seed, **grid).best for seed in range(3)]
+    assert {run.status for run in [plain, *bests]} == {"converged"}
+    assert np.median([run.bytes_total for run in bests]) <= min(most, plain.bytes_total / 16)
+    assert np.median([run.rounds for run in bests]) <= 1.6 * plain.rounds

@@ -92,7 +92,7 @@ def test_the_optimum_is_scikit_learns_even_unscaled(name, model):
     peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-12)
     peer.fit(data.features, data.labels)
     assert_allclose(problem.optimum.x, peer.coef_.ravel(), atol=1e-6)
-    accuracy = problem.accuracies(problem.optimum.x)["train_accuracy"]
+    accuracy = problem.scores(problem.optimum.x)["train_accuracy"]
     assert accuracy == peer.score(data.features, data.labels)
     assert (problem.predict(problem.optimum.x, data.features) == peer.predict(data.features)).all()
 
@@ -100,7 +100,10 @@ def test_the_optimum_is_scikit_learns_even_unscaled(name, model):
 def test_least_squares_is_ridge_regression():
     data = tw.load("diabetes")
     peer = Ridge(alpha=1, fit_intercept=False).fit(data.features, data.labels)
-    assert_allclose(tw.LeastSquares(tw.split(data, 5)).optimum.x, peer.coef_, rtol=1e-7)
+    test = data.take(np.arange(50))
+    problem = tw.LeastSquares(tw.split(data, 5), test=test)
+    assert_allclose(problem.optimum.x, peer.coef_, rtol=1e-7)
+    assert_allclose(problem.scores(peer.coef_)["test_r2"], peer.score(test.features, test.labels))
 
 
 def test_an_infimum_of_zero_is_found():
@@ -143,10 +146,11 @@ def test_sparse_data_is_never_made_dense():
     assert peak < 100e6  # One dense client would take 1.6 GB.
 
 
-def test_a_test_label_unseen_in_training_counts_as_a_miss():
-    clients = [([[1.0], [-1.0]], [2, 1])]
-    problem = tw.LogisticRegression(clients, test=([[1.0], [1.0], [-1.0], [-1.0]], [2, 3, 1, 0]))
-    assert problem.accuracies(np.ones(1)) == {"train_accuracy": 1, "test_accuracy": 0.5}
+def test_a_rare_test_label_unseen_in_training_counts_as_a_miss():
+    test = (np.ones((50, 1)), 49 * [2] + [3])
+    problem = tw.Softmax([([[1.0], [-1.0]], [2, 1])], test=test)
+    assert problem.scores(np.array([0, 1])) == {"train_accuracy": 1, "test_accuracy": 0.98}
+    assert problem.predict(np.eye(2), [[1], [-1], [1]]).tolist() == [[1, 2, 1], [2, 1, 2]]
 
 
 @pytest.mark.parametrize(
@@ -167,13 +171,19 @@ def test_labels_choose_the_model(labels, model):
     [
         (lambda: infer_model(np.arange(21)), "--model"),
         (lambda: tw.LogisticRegression(toys.clients("softmax")), "two labels"),
-        (lambda: tw.LogisticRegression([([[1]], [1])]), "nothing to learn"),
+        (lambda: tw.LogisticRegression([([[1]], [1])]), "nothing can be learnt"),
         (lambda: tw.Softmax(toys.clients("squares")), "fractions"),
         (lambda: tw.LeastSquares([([[1]], ["a"])]), "needs numbers"),
         (lambda: tw.Softmax(tw.load("iris")), "split"),
         (lambda: tw.LeastSquares([([[1]], [1]), ([[1, 2]], [1])]), "Client 1 has 2 features"),
         (lambda: tw.LeastSquares([([[1]], [1]), (np.zeros((0, 1)), [])]), "Client 1 has no rows"),
         (lambda: toys.problem(test=([[1]], [1])), "test data has 1 features"),
+        (lambda: toys.problem(test=(np.eye(11), [1] * 10 + [-1])), "training lacks, such as -1"),
+        (lambda: toys.problem("softmax", test=(np.eye(11), [1] * 10 + [3])), "are 0, 1, 2"),
+        (lambda: tw.LeastSquares((np.eye(2), [1, 2])), "one data set a client"),
+        (lambda: tw.LeastSquares([([[1]], [1e200])]), "label is as large"),
+        (lambda: tw.LeastSquares([([[-1e200]], [1])]), "feature is as large"),
+        (lambda: toys.problem(l2=1e308), "penalty is as large"),
         (lambda: toys.problem(l2=-1), "l2 must be"),
         (lambda: toys.problem(l2=1, kappa=10), "only one"),
         (lambda: toys.problem(kappa=1), "exceed 1"),

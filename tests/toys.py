@@ -36,4 +36,4 @@ def problem(model="logistic", storage="dense", **options):
 def simulator(problem, method, settings, seed=0):
     from thinwire.engines.simulator import Simulator
 
-    return Simulator(problem, method, method.plan(problem, settings, seed))
+    return Simulator(problem, method, method.plan(problem, settings, seed, rounds=100))

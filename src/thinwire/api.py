@@ -1,5 +1,8 @@
 """Everything that `import thinwire as tw` offers."""
 
+from thinwire.compressors.base import Compressor
+from thinwire.compressors.check import check_compressor
+from thinwire.compressors.custom import custom_compressor
 from thinwire.compressors.specs import compressor
 from thinwire.data.dataset import Dataset
 from thinwire.data.scaling import Scaling
@@ -14,6 +17,7 @@ from thinwire.results.result import Result, Sweep
 from thinwire.training import run, sweep
 
 __all__ = [
+    "Compressor",
     "Dataset",
     "InputError",
     "LeastSquares",
@@ -24,7 +28,9 @@ __all__ = [
     "Scaling",
     "Softmax",
     "Sweep",
+    "check_compressor",
     "compressor",
+    "custom_compressor",
     "hold_out",
     "load",
     "load_all",

@@ -1,7 +1,8 @@
 """The one error that bad input raises, and the checks that many parts share."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import TypeVar
@@ -11,6 +12,15 @@ T = TypeVar("T")
 
 class InputError(ValueError):
     """Data or settings that thinwire cannot use. The message names the cause."""
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Say which file or column an error inside the block is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from itertools import product
 
 from thinwire.engines.budget import Budget
 from thinwire.errors import InputError
@@ -13,7 +12,7 @@ from thinwire.problems.base import Problem
 from thinwire.results.progress import progress_bar
 from thinwire.results.result import Result, Sweep
 from thinwire.tuning import search
-from thinwire.tuning.grids import Grid, grid, number
+from thinwire.tuning.grids import Grid, combinations, number
 from thinwire.tuning.sweeps import Job, run_all
 
 
@@ -22,6 +21,7 @@ def run(
     method: Method | str | None = None,
     *,
     step: float | str = "auto",
+    momentum: float | str | None = None,
     alpha: float | str | None = None,
     epochs: int | None = None,
     rounds: int | None = None,
@@ -36,6 +36,7 @@ def run(
         problem: What to minimise, such as a `LogisticRegression`.
         method: A name from the catalogue, or what `method` returns.
         step: The server's step η, or `auto` for the best of a short sweep.
+        momentum: The server's β. Published methods have none.
         alpha: The rate at which DIANA's shifts learn; 1/(1 + ω) by default.
         epochs: The budget in passes over the data.
         rounds: The budget in rounds, instead.
@@ -48,7 +49,8 @@ def run(
     started = time.perf_counter()
     job = _job(problem, method, Budget(epochs, rounds, target), seed, gap)
     setting = Setting(
-        step=None if step == "auto" else number(step, "The step"),
+        step=None if str(step) == "auto" else number(step, "The step"),
+        momentum=None if momentum is None else number(momentum, "The momentum"),
         alpha=None if alpha is None else number(alpha, "alpha"),
     )
     spent = None
@@ -65,6 +67,7 @@ def sweep(
     method: Method | str | None = None,
     *,
     step: Grid = "2^-12..2^3",
+    momentum: Grid | None = None,
     alpha: Grid | None = None,
     epochs: int | None = None,
     rounds: int | None = None,
@@ -80,8 +83,7 @@ def sweep(
     number of processes; by default a long sweep uses every core. The rest is as in `run`.
     """
     job = _job(problem, method, Budget(epochs, rounds, target), seed, gap)
-    alphas = [None] if alpha is None else grid(alpha, "alpha")
-    settings = [Setting(*values) for values in product(grid(step, "The step"), alphas)]
+    settings = combinations(step=step, momentum=momentum, alpha=alpha)
     with progress_bar(f"Sweeping {len(settings)} settings", job.last_round, progress) as watch:
         return Sweep(run_all(job, settings, jobs, watch))
 

@@ -35,6 +35,7 @@ def run(
     source: DataOptions = DataOptions(),
     recipe: MethodOptions = MethodOptions(),
     step: Annotated[str, Parameter(group=METHOD)] = "auto",
+    momentum: Annotated[str | None, Parameter(group=METHOD)] = None,
     alpha: Annotated[str | None, Parameter(group=METHOD)] = None,
     budget: BudgetOptions = BudgetOptions(),
     json: Json = False,
@@ -43,6 +44,7 @@ def run(
 
     Args:
         step: The server's step, or auto to search for one.
+        momentum: The server's momentum. Published methods have none.
         alpha: The rate at which DIANA's shifts learn. 1/(1 + ω) by default.
     """
     from thinwire import training
@@ -50,7 +52,9 @@ def run(
 
     method = inputs.build_method(recipe)
     problem = inputs.build_problem(data, source, budget.seed)
-    result = training.run(problem, method, step=step, alpha=alpha, **vars(budget), progress=True)
+    result = training.run(
+        problem, method, step=step, momentum=momentum, alpha=alpha, **vars(budget), progress=True
+    )
     if json:
         printing.print_json(result.summary())
     else:
@@ -69,6 +73,7 @@ def sweep(
     source: DataOptions = DataOptions(),
     recipe: MethodOptions = MethodOptions(),
     step: Annotated[str, Parameter(group=METHOD)] = "2^-12..2^3",
+    momentum: Annotated[str | None, Parameter(group=METHOD)] = None,
     alpha: Annotated[str | None, Parameter(group=METHOD)] = None,
     budget: BudgetOptions = BudgetOptions(),
     jobs: Annotated[int | None, Parameter(group=BUDGET)] = None,
@@ -78,6 +83,7 @@ def sweep(
 
     Args:
         step: Powers of two (2^-12..2^3) or a comma list (0.1,0.3,1).
+        momentum: A grid of the same kind.
         alpha: A grid of the same kind.
         jobs: How many processes to use. By default a long sweep uses every core.
     """
@@ -87,7 +93,14 @@ def sweep(
     method = inputs.build_method(recipe)
     problem = inputs.build_problem(data, source, budget.seed)
     swept = training.sweep(
-        problem, method, step=step, alpha=alpha, **vars(budget), jobs=jobs, progress=True
+        problem,
+        method,
+        step=step,
+        momentum=momentum,
+        alpha=alpha,
+        **vars(budget),
+        jobs=jobs,
+        progress=True,
     )
     if json:
         printing.print_json(swept.summary())

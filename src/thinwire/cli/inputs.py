@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from thinwire.cli.options import DataOptions, MethodOptions
+from thinwire.cli.plugins import resolve
 from thinwire.data.dataset import Dataset, check_alike, stack
 from thinwire.data.scaling import Scaling
 from thinwire.data.sources import load_all
 from thinwire.data.splits import hold_out, split
-from thinwire.errors import InputError, look_up
+from thinwire.errors import InputError, look_up, naming
 from thinwire.methods import catalogue
 from thinwire.methods.method import Method
 from thinwire.problems.linear import LinearProblem
@@ -19,7 +20,7 @@ DEFAULT_CLIENTS = 10
 
 
 def build_method(options: MethodOptions) -> Method:
-    parts = vars(options).copy()
+    parts = {name: resolve(value) for name, value in vars(options).items()}
     return catalogue.method(parts.pop("method"), **parts)
 
 
@@ -53,9 +54,13 @@ def _clients_and_test(
         check_alike(data, files[0], name, names[0])
     test = None if options.test is None else files.pop()
     if options.holdout is not None:
-        pairs = [hold_out(data, options.holdout, seed=seed) for data in files]
+        pairs = []
+        for name, data in zip(sources, files, strict=True):
+            with naming(name):
+                pairs.append(hold_out(data, options.holdout, seed=seed))
         files, test = [kept for kept, _ in pairs], stack([held for _, held in pairs])
     if len(files) > 1:
         return files, test
     count = DEFAULT_CLIENTS if options.clients is None else options.clients
-    return split(files[0], count, options.split or "iid", seed=seed), test
+    regression = options.model == "least-squares"
+    return split(files[0], count, options.split or "iid", seed=seed, regression=regression), test

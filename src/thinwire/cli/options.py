@@ -43,10 +43,16 @@ class DataOptions:
 @Parameter(name="*", group=METHOD)
 @dataclass(frozen=True, kw_only=True)
 class MethodOptions:
-    method: str = "diana-gd"
+    method: str = "default"
     """A name from the catalogue, such as diana-rr."""
     compressor: str | None = None
-    """For the uplink, such as rand-k:2% or none."""
+    """For the uplink, such as rotated:2, rand-k:2% or none; or your own, as FILE.py:NAME."""
+    downlink: str | None = None
+    """The same for the downlink."""
+    server: str | None = None
+    """The server's step: descent or adam."""
+    schedule: str = "constant"
+    """constant, cosine, or inverse:S or inverse-sqrt:S from epoch S on."""
     batch: str | None = None
     """Rows (32, the default) or a share of each client's rows (10%)."""
 

@@ -15,19 +15,24 @@ def print_json(summary: dict[str, Any]) -> None:
     print(json.dumps(summary, allow_nan=False))
 
 
-def size(count: float) -> str:
+def count(number: float, noun: str) -> str:
+    return f"{round(number, 2):,.15g} {noun}{'s' * (number != 1)}"
+
+
+def size(nbytes: float) -> str:
     """
     >>> size(18), size(9_800), size(999_999), size(157e6)
     ('18 B', '9.8 kB', '1 MB', '157 MB')
     """
     for power, unit in enumerate(["B", "kB", "MB", "GB"]):
-        if count < 999.5 * 1000**power:
-            return f"{count / 1000**power:.3g} {unit}"
-    return f"{count / 1e12:,.1f} TB"
+        if nbytes < 999.5 * 1000**power:
+            return f"{nbytes / 1000**power:.3g} {unit}"
+    return f"{nbytes / 1e12:,.1f} TB"
 
 
 _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "step": ("Step", "{:.6g}".format),
+    "momentum": ("Momentum", "{:.4g}".format),
     "alpha": ("Alpha", "{:.4g}".format),
     "status": ("Status", str),
     "rounds": ("Rounds", "{:,}".format),
@@ -36,16 +41,18 @@ _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "grad_norm": ("Gradient", "{:.2e}".format),
     "train_accuracy": ("Train", "{:.2%}".format),
     "test_accuracy": ("Test", "{:.2%}".format),
+    "train_r2": ("Train R²", "{:.4f}".format),
+    "test_r2": ("Test R²", "{:.4f}".format),
     "bytes_total": ("Bytes", size),
 }
-_SETTINGS = ("step", "alpha")
+_SETTINGS = ("step", "momentum", "alpha")
 _ENDINGS = {"converged": "converged", "budget": "stopped at the budget", "diverged": "diverged"}
 
 
 def print_run(problem: LinearProblem, method: Method, result: Result) -> None:
     ending = (
-        f"{_ENDINGS[result.status]} after {result.rounds:,} rounds "
-        f"({result.epochs:,.6g} epochs) in {result.seconds:.2f} s"
+        f"{_ENDINGS[result.status]} after {count(result.rounds, 'round')} "
+        f"({count(result.epochs, 'epoch')}) in {result.seconds:.2f} s"
     )
     lines = [
         *_introduction(problem, method),
@@ -53,7 +60,8 @@ def print_run(problem: LinearProblem, method: Method, result: Result) -> None:
         ("Result", ending),
         ("Objective", _listed(result, ["loss", "gap", "grad_norm"])),
         ("Accuracy", _listed(result, ["train_accuracy", "test_accuracy"])),
-        ("Sent", f"{size(result.bytes_up)} up, {size(result.bytes_down)} down, per client"),
+        ("Fit", _listed(result, ["train_r2", "test_r2"])),
+        ("Sent", _traffic(result)),
     ]
     if result.bytes_tuning is not None:
         lines.append(("Search", f"{size(result.bytes_tuning)} more per client to find the step"))
@@ -72,6 +80,9 @@ def print_sweep(problem: LinearProblem, method: Method, sweep: Sweep) -> None:
         print("Every run diverged. Try smaller steps.")
     else:
         print(f"* Best: {_listed(best, _SETTINGS)}")
+        steps = sorted({run.step or 0.0 for run in sweep.runs})
+        if len(steps) > 2 and best.step in (steps[0], steps[-1]):
+            print("  That step is at the edge of the grid, so a wider one may do better.")
 
 
 def print_runs(runs: Sequence[Result], best: Result) -> None:
@@ -96,23 +107,35 @@ def print_table(
 
 
 def divergence(result: Result) -> str:
-    return (
-        f"The run diverged by round {result.rounds:,} with the step {result.step:.6g}. "
-        "Try a smaller step, or --step auto."
+    return f"The run diverged by round {result.rounds:,} with the step {result.step:.6g}. " + (
+        "Try a smaller step." if result.bytes_tuning is None else "Is the data badly scaled?"
     )
 
 
 def _introduction(problem: LinearProblem, method: Method) -> list[tuple[str, str]]:
-    data = f"{len(problem.data):,} rows on {len(problem.sizes):,} clients"
+    data = f"{count(len(problem.data), 'row')} on {count(len(problem.sizes), 'client')}"
     if problem.test is not None:
         data += f", {len(problem.test):,} held out"
-    model = [problem.name, f"{problem.dimension:,} weights", str(problem.penalty)]
+    model = [problem.name, count(problem.dimension, "weight"), str(problem.penalty)]
     if isinstance(problem, Classifier):
         model.insert(1, f"{len(problem.classes):,} classes")
-    parts = [method.name, f"compressor {method.compressor}"]
+    parts = [method.name, f"{method.compressor} up", f"{method.downlink} down"]
     if isinstance(method.estimator, Batched):
         parts.append(f"batch {method.estimator.batch}")
+    parts += [
+        str(p) for p in (method.server, method.schedule) if str(p) not in ("descent", "constant")
+    ]
     return [("Data", data), ("Model", ", ".join(model)), ("Method", ", ".join(parts))]
+
+
+def _traffic(result: Result) -> str:
+    sent = f"{size(result.bytes_up)} up and {size(result.bytes_down)} down, per client"
+    if result.bytes_total >= result.bytes_float32:
+        return sent
+    saving = result.bytes_float32 / result.bytes_total
+    return (
+        f"{sent}; float32 would send {size(result.bytes_float32 / 2)} each way, {saving:.1f}× that"
+    )
 
 
 def _cell(result: Result, name: str) -> str:
@@ -122,7 +145,9 @@ def _cell(result: Result, name: str) -> str:
 
 def _listed(result: Result, names: Iterable[str]) -> str:
     known = [name for name in names if getattr(result, name) is not None]
-    return ", ".join(f"{_FORMATS[name][0].lower()} {_cell(result, name)}" for name in known)
+    return ", ".join(
+        f"{_FORMATS[name][0].lower().replace('r²', 'R²')} {_cell(result, name)}" for name in known
+    )
 
 
 def _print_labelled(lines: Iterable[tuple[str, str]]) -> None:

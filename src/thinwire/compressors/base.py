@@ -1,6 +1,7 @@
 """What a compressor must provide."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from thinwire.arrays import Array
@@ -19,6 +20,11 @@ class Compressor(ABC):
     lossless = False
     """Whether the values arrive to at least float32's precision."""
 
+    @property
+    def unbiased(self) -> bool:
+        """Whether E Q(x) = x. If not, Q is contractive: its variance is below 1."""
+        return True
+
     @abstractmethod
     def layout(self, size: int) -> Layout:
         """The fields that a vector of `size` values becomes."""
@@ -34,6 +40,11 @@ class Compressor(ABC):
     def variance(self, size: int) -> float:
         """A bound ω with E‖Q(x) − x‖² ≤ ω‖x‖²."""
 
+    @cached_property
+    def contractive(self) -> "Compressor":
+        """The form of this compressor that error feedback needs, at the same size."""
+        return Shrunk(self) if self.unbiased and not self.lossless else self
+
     def nbytes(self, size: int) -> int:
         """The length of one vector's payload."""
         if size not in self._lengths:
@@ -43,3 +54,32 @@ class Compressor(ABC):
     @cached_property
     def _lengths(self) -> dict[int, int]:
         return {}
+
+
+class Contractive(Compressor):
+    @property
+    def unbiased(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Shrunk(Contractive):
+    """An unbiased compressor divided by 1 + ω."""
+
+    inner: Compressor
+
+    def __str__(self) -> str:
+        return str(self.inner)
+
+    def layout(self, size: int) -> Layout:
+        return self.inner.layout(size)
+
+    def encode(self, vectors: Array, draws: Draws) -> Fields:
+        return self.inner.encode(vectors, draws)
+
+    def decode(self, fields: Fields, size: int, draws: Draws) -> Decoded:
+        decoded = self.inner.decode(fields, size, draws)
+        return replace(decoded, gain=decoded.gain / (1 + self.inner.variance(size)))
+
+    def variance(self, size: int) -> float:
+        return 1 - 1 / (1 + self.inner.variance(size))

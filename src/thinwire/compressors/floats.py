@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from thinwire.arrays import Array
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.decoded import Dense
@@ -11,7 +13,7 @@ from thinwire.randomness import Draws
 
 @dataclass(frozen=True)
 class Floats(Compressor):
-    """The values themselves, rounded to the nearest float of `bits` bits."""
+    """The values as float32 or float64."""
 
     bits: int = 32
     lossless = True
@@ -33,3 +35,47 @@ class Floats(Compressor):
 
 
 FLOAT32 = Floats(32)
+
+
+@dataclass(frozen=True)
+class Float16(Compressor):
+    """The nearest half-precision floats, which end at 65,504 and lose digits below 6e-5."""
+
+    def __str__(self) -> str:
+        return "float16"
+
+    def layout(self, size: int) -> Layout:
+        return {"values": Numbers(size, "<f2")}
+
+    def encode(self, vectors: Array, draws: Draws) -> Fields:
+        return {"values": vectors.astype(np.float16)}
+
+    def decode(self, fields: Fields, size: int, draws: Draws) -> Dense:
+        return Dense(fields["values"].astype(np.float32))
+
+    def variance(self, size: int) -> float:
+        return 2.0**-22
+
+
+@dataclass(frozen=True)
+class BFloat16(Compressor):
+    """The upper half of each float32, rounded to the nearest, ties to even."""
+
+    def __str__(self) -> str:
+        return "bfloat16"
+
+    def layout(self, size: int) -> Layout:
+        return {"values": Numbers(size, "<u2")}
+
+    def encode(self, vectors: Array, draws: Draws) -> Fields:
+        whole = vectors.astype(np.float32)
+        whole[np.isnan(whole)] = np.nan  # Rounding would carry some NaNs over into a zero.
+        bits = whole.view(np.uint32)
+        bits += 0x7FFF + (bits >> 16 & 1)
+        return {"values": (bits >> 16).astype(np.uint16)}
+
+    def decode(self, fields: Fields, size: int, draws: Draws) -> Dense:
+        return Dense((fields["values"].astype(np.uint32) << 16).view(np.float32))
+
+    def variance(self, size: int) -> float:
+        return 2.0**-16

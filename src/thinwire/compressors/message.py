@@ -56,12 +56,14 @@ class Payload:
         `scale` is a number or `[lanes or 1, clients or 1, 1]`. With a scale for each client,
         a `[lanes, 1, size]` buffer receives their sum.
         """
+        if buffer.shape[::2] != (self.lanes, self.codec.size):
+            raise ValueError(f"A buffer of shape {buffer.shape} does not fit this payload.")
         factor = scale if isinstance(scale, np.ndarray) else np.full((1, 1, 1), float(scale))
         self._decode_once().add_to(buffer, factor)
 
     def decode(self) -> Array:
         """The decoded vectors, as a new `[lanes, clients, size]` array."""
-        if isinstance(decoded := self._decode_once(), Dense):
+        if isinstance(decoded := self._decode_once(), Dense) and decoded.gain == 1:
             return decoded.values.astype(np.float64)
         vectors = np.zeros((self.lanes, len(self.clients), self.codec.size))
         self.add_to(vectors)

@@ -1,27 +1,27 @@
 """Sending k of the d values."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from thinwire.amounts import Amount
 from thinwire.arrays import Array
-from thinwire.compressors.base import Compressor
-from thinwire.compressors.decoded import Scattered
-from thinwire.compressors.wire import Fields, Layout, Numbers
+from thinwire.compressors.base import Compressor, Contractive
+from thinwire.compressors.decoded import Scattered, Window, row
+from thinwire.compressors.wire import Codes, Fields, Layout, Numbers
 from thinwire.errors import InputError
 from thinwire.jit import kernel
 from thinwire.randomness import Draws
 
 
 @dataclass(frozen=True)
-class RandK(Compressor):
-    """k values at a uniform subset, times d/k. The receiver repeats the draw: no index travels."""
-
+class Sparsifier(Compressor):
     keep: Amount
+    name: ClassVar[str]
 
     def __str__(self) -> str:
-        return f"rand-k:{self.keep}"
+        return f"{self.name}:{self.keep}"
 
     def count(self, size: int) -> int:
         count = self.keep.of(size)
@@ -31,6 +31,15 @@ class RandK(Compressor):
 
     def layout(self, size: int) -> Layout:
         return {"values": Numbers(self.count(size))}
+
+    def variance(self, size: int) -> float:
+        return size / self.count(size) - 1
+
+
+class RandK(Sparsifier):
+    """k values at a uniform subset, times d/k. The receiver repeats the draw: no index travels."""
+
+    name = "rand-k"
 
     def encode(self, vectors: Array, draws: Draws) -> Fields:
         size = vectors.shape[2]
@@ -44,17 +53,68 @@ class RandK(Compressor):
         indices = fields["indices"] if "indices" in fields else draws.subsets(size, count)[None]
         return Scattered(values, indices, size / count)
 
+
+class RandWindow(Sparsifier):
+    """k neighbouring values from a random start, times d/k: Rand-k's variance at a copy's cost."""
+
+    name = "rand-window"
+
+    def encode(self, vectors: Array, draws: Draws) -> Fields:
+        size = vectors.shape[2]
+        values = np.empty((*vectors.shape[:2], self.count(size)), np.float32)
+        _cut_windows(vectors, _starts(draws, size), values)
+        return {"values": values}
+
+    def decode(self, fields: Fields, size: int, draws: Draws) -> Window:
+        return Window(fields["values"], _starts(draws, size), size / self.count(size))
+
+
+class TopK(Sparsifier, Contractive):
+    """The k values of largest magnitude, and their indices."""
+
+    name = "top-k"
+
+    def layout(self, size: int) -> Layout:
+        count = self.count(size)
+        return {"values": Numbers(count), "indices": Codes(count, (size - 1).bit_length())}
+
+    def encode(self, vectors: Array, draws: Draws) -> Fields:
+        size = vectors.shape[2]
+        dropped = size - self.count(size)
+        indices = np.abs(vectors).argpartition(dropped)[..., dropped:].astype(np.uint32)
+        return {"values": _gather(vectors, indices), "indices": indices}
+
+    def decode(self, fields: Fields, size: int, draws: Draws) -> Scattered:
+        indices = fields["indices"].astype(np.uint32, copy=False)
+        if indices.max() >= size:
+            raise InputError(f"The message is damaged: it has an index past {size - 1:,}.")
+        return Scattered(fields["values"], indices)
+
     def variance(self, size: int) -> float:
-        return size / self.count(size) - 1
+        return 1 - self.count(size) / size
+
+
+def _starts(draws: Draws, size: int) -> Array:
+    return (draws.keys() % np.uint64(size)).astype(np.int64)
 
 
 @kernel
 def _gather(vectors: Array, indices: Array) -> Array:
-    lanes, clients, count = len(vectors), indices.shape[1], indices.shape[2]
-    values = np.empty((lanes, clients, count), np.float32)
-    for lane in range(lanes):
-        drawn = min(lane, len(indices) - 1)
-        for m in range(clients):
-            for i in range(count):
-                values[lane, m, i] = vectors[lane, m, indices[drawn, m, i]]
+    values = np.empty((len(vectors), indices.shape[1], indices.shape[2]), np.float32)
+    for lane, m in np.ndindex(values.shape[:2]):
+        places = row(indices, lane, m)
+        for i in range(len(places)):
+            values[lane, m, i] = vectors[lane, m, places[i]]
     return values
+
+
+@kernel
+def _cut_windows(vectors: Array, starts: Array, values: Array) -> None:
+    for lane, m in np.ndindex(values.shape[:2]):
+        whole, own = vectors[lane, m], values[lane, m]
+        ahead = whole[starts[m] :]
+        for i in range(min(len(own), len(ahead))):
+            own[i] = ahead[i]
+        wrapped = own[len(ahead) :]
+        for i in range(len(wrapped)):
+            wrapped[i] = whole[i]

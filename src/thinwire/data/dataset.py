@@ -65,7 +65,7 @@ def as_dataset(data: Data) -> Dataset:
 
 def as_clients(clients: Sequence[Data]) -> list[Dataset]:
     """The clients as data sets that fit together."""
-    if isinstance(clients, Dataset):
+    if not isinstance(clients, Sequence) or any(hasattr(client, "shape") for client in clients):
         raise InputError("Expected one data set a client: use split(data, clients), or [data].")
     parts = [as_dataset(client) for client in clients]
     if not parts:
@@ -100,6 +100,8 @@ def as_matrix(features: Any) -> Matrix:
     try:
         if np.iscomplexobj(features):
             raise TypeError("they are complex")
+        if np.ma.is_masked(features):
+            raise TypeError("some are masked")
         if sparse.issparse(features):
             matrix = sparse.csr_array(features, dtype=np.float64)
         else:
@@ -135,7 +137,8 @@ def are_fractional(labels: Array) -> bool:
 
 
 def _as_labels(given: Any) -> Array:
-    labels = np.asarray(given)
+    # NumPy would turn a list's missing labels into text if the others are text.
+    labels = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
@@ -151,7 +154,7 @@ def _as_labels(given: Any) -> Array:
 
 def _from_objects(labels: Array) -> Array:
     values = [value.decode() if isinstance(value, bytes) else value for value in labels.tolist()]
-    kind = str if any(isinstance(value, str) for value in values) else (int, float, np.number)
+    kind = str if any(isinstance(value, str) for value in values) else (int, float, np.generic)
     for row, value in enumerate(values):
         if not isinstance(value, kind):
             raise InputError(f"The label of row {row} is {value!r}, unlike the others.")

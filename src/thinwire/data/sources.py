@@ -44,7 +44,7 @@ def load_all(sources: Sequence[Source]) -> list[Dataset]:
 def _find(source: Source) -> Path | Dataset:
     if not isinstance(source, str | PathLike):
         return as_dataset(source)
-    path, name = Path(source).expanduser(), str(source).lower().replace("_", "-")
+    path, name = Path(source), str(source).lower().replace("_", "-")
     if name in BUNDLED and not path.is_file():
         return _bundled(name)
     if path.exists():

@@ -12,12 +12,15 @@ _MAX_LABEL_GROUPS = 1000
 _TARGET_BINS = 10
 
 
-def split(data: Data, clients: int = 10, how: str = "iid", *, seed: int = 0) -> list[Dataset]:
+def split(
+    data: Data, clients: int = 10, how: str = "iid", *, seed: int = 0, regression: bool = False
+) -> list[Dataset]:
     """Split `data` among clients.
 
     `iid` deals shuffled rows evenly. `sorted` cuts the rows in label order, the hardest case.
     `dirichlet:A` deals each label in shares drawn from Dirichlet(A): the smaller A, the more
-    the clients differ.
+    the clients differ. It deals each tenth of the labels instead if they are fractions, or if
+    `regression` says that they are quantities.
 
     >>> data = (np.eye(5), [1, 0, 1, 0, 0])
     >>> [client.labels.tolist() for client in split(data, 2, "sorted")]
@@ -27,13 +30,14 @@ def split(data: Data, clients: int = 10, how: str = "iid", *, seed: int = 0) -> 
     if whole_number("The number of clients", clients) > len(dataset):
         raise InputError(f"There are more clients ({clients:,}) than rows ({len(dataset):,}).")
     rng = _generator(seed, "split")
-    match how.partition(":"):
+    match str(how).partition(":"):
         case ("iid", "", ""):
             parts = np.array_split(rng.permutation(len(dataset)), clients)
         case ("sorted", "", ""):
             parts = np.array_split(np.argsort(dataset.labels, kind="stable"), clients)
         case ("dirichlet", _, argument):
-            parts = _dirichlet(dataset.labels, clients, _concentration(argument or "0.3"), rng)
+            groups = _label_groups(dataset.labels, regression)
+            parts = _dirichlet(groups, clients, _concentration(argument or "0.3"), rng)
         case _:
             raise unknown("split", how, ["iid", "sorted", "dirichlet:0.3"])
     return [dataset.take(rows) for rows in parts]
@@ -45,10 +49,12 @@ def hold_out(data: Data, amount: int | str = "20%", *, seed: int = 0) -> tuple[D
     count = Amount.parse(amount, "The holdout").of(len(dataset))
     if count >= len(dataset):
         raise InputError(f"Holding out {amount} of {len(dataset):,} rows leaves none to train on.")
-    shuffled = _generator(seed, "holdout").permutation(len(dataset))
+    rng = _generator(seed, "holdout")
+    shuffled = rng.permutation(len(dataset))
     by_label = shuffled[np.argsort(dataset.labels[shuffled], kind="stable")]
     held = np.zeros(len(dataset), bool)
-    held[by_label[(2 * np.arange(count) + 1) * len(dataset) // (2 * count)]] = True
+    strata = np.arange(count + 1) * len(dataset) // count
+    held[by_label[rng.integers(strata[:-1], strata[1:])]] = True
     return dataset.take(np.flatnonzero(~held)), dataset.take(np.flatnonzero(held))
 
 
@@ -58,31 +64,31 @@ def _generator(seed: int, purpose: str) -> np.random.Generator:
 
 def _concentration(text: str) -> float:
     try:
-        return positive_number("A", float(text))
+        return min(positive_number("A", float(text)), 1e12)  # The shares are equal by then.
     except ValueError:
         raise InputError(f"dirichlet:A needs a positive number A, not {text!r}.") from None
 
 
 def _dirichlet(
-    labels: Array, clients: int, concentration: float, rng: np.random.Generator
+    groups: list[Array], clients: int, concentration: float, rng: np.random.Generator
 ) -> list[Array]:
-    owner = np.empty(len(labels), np.int64)
-    for rows in _label_groups(labels):
+    owner = np.empty(sum(map(len, groups)), np.int64)
+    for rows in groups:
         shares = rng.dirichlet(np.full(clients, concentration))
         owner[rows] = rng.choice(clients, len(rows), p=shares)
 
     # Each empty client gets a random row from a client that has others.
-    shuffled = rng.permutation(len(labels))
+    shuffled = rng.permutation(len(owner))
     served, first_rows = np.unique(owner[shuffled], return_index=True)
     empty = np.setdiff1d(np.arange(clients), served)
     owner[np.delete(shuffled, first_rows)[: len(empty)]] = empty
     return _rows_by_value(owner)
 
 
-def _label_groups(labels: Array) -> list[Array]:
+def _label_groups(labels: Array, regression: bool) -> list[Array]:
     """The rows of each class, or of each tenth of a regression target."""
     groups = _rows_by_value(labels)
-    if are_fractional(labels) or len(groups) > _MAX_LABEL_GROUPS:
+    if regression or are_fractional(labels) or len(groups) > _MAX_LABEL_GROUPS:
         return np.array_split(np.concatenate(groups), _TARGET_BINS)
     return groups
 

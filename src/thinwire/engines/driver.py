@@ -9,6 +9,7 @@ import numpy as np
 from thinwire.arrays import Array
 from thinwire.engines.budget import TOLERANCE, Budget
 from thinwire.engines.simulator import Simulator
+from thinwire.errors import InputError
 from thinwire.results.history import Reading, Recorder
 from thinwire.results.result import Result, Status
 
@@ -43,6 +44,8 @@ class Driver:
         # A diverging lane overflows until the next reading finds it.
         with np.errstate(all="ignore"):
             first = reading = self._read()
+            if not np.isfinite(first.metrics["loss"]).all():
+                raise InputError("The loss is not finite at the starting point.")
             while True:
                 self._recorder.add(reading, self.running)
                 if watch is not None:
@@ -64,7 +67,7 @@ class Driver:
         if in_detail or self.budget.until_stationary:
             metrics["grad_norm"] = np.linalg.norm(problem.gradient(engine.x), axis=1)
         if in_detail:
-            metrics |= problem.accuracies(engine.x)
+            metrics |= problem.scores(engine.x)
         clients = len(problem.sizes)
         return Reading(
             rounds=engine.rounds,
@@ -106,12 +109,14 @@ class Driver:
             status=status,
             method=engine.method.name,
             compressor=str(engine.method.compressor),
+            downlink=str(engine.method.downlink),
             seed=engine.plan.seed,
             **vars(setting),
             rounds=final.rounds,
             epochs=final.epochs,
             bytes_up=final.bytes_up,
             bytes_down=final.bytes_down,
+            bytes_float32=2 * 4 * engine.problem.dimension * final.rounds,
             seconds=time.perf_counter() - self._started,
             x=engine.x[i].copy(),
             trace=trace,

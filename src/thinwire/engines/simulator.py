@@ -25,7 +25,7 @@ class Simulator:
         self.method = method
         self.plan = plan
         self.clients = ClientHalf(method, plan, start)
-        self.server = ServerHalf(method, plan, start)
+        self.server = ServerHalf(method, plan, start.copy())
         self.rounds = 0
         self.bytes_up = 0
         """Summed over all clients, for one lane; `bytes_down` likewise."""

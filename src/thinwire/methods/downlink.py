@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from thinwire.arrays import Array
+import numpy as np
+
+from thinwire.arrays import Array, State
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.message import Codec, Payload
 from thinwire.methods.plan import Round
@@ -10,16 +12,30 @@ from thinwire.methods.plan import Round
 
 @dataclass(frozen=True)
 class Downlink:
-    """The server broadcasts x in full."""
+    """The server sends x in full, or C(x − y) for a contractive C, which everyone adds to y.
+
+    What C leaves out stays in x − y and goes out later. This is EF21-P, of Gruntkowska, Tyurin &
+    Richtárik 2023. Server and clients keep the same state, and gradients are taken at y.
+    """
 
     compressor: Compressor
 
+    def __str__(self) -> str:
+        return str(self.compressor)
+
+    def start(self, x: Array) -> State:
+        return {"copy": x}
+
     def codec(self, round: Round) -> Codec:
-        return Codec(self.compressor, round.plan.dimension, round.shared_draws("downlink"))
+        draws = round.shared_draws("downlink")
+        return Codec(self.compressor.contractive, round.plan.dimension, draws)
 
-    def propose(self, x: Array, round: Round) -> Payload:
-        return self.codec(round).encode(x)
+    def propose(self, state: State, x: Array, round: Round) -> Payload:
+        return self.codec(round).encode(x if self.compressor.lossless else x - state["copy"])
 
-    def follow(self, copy: Array, sent: Payload) -> Array:
-        """The copy once `sent` has arrived."""
-        return sent.decode()
+    def commit(self, state: State, sent: Payload) -> None:
+        if self.compressor.lossless:
+            state["copy"] = sent.decode()
+        else:
+            # In float32, y can be sent in full, exactly, to a client that has fallen behind.
+            state["copy"] = (state["copy"] + sent.decode()).astype(np.float32).astype(np.float64)

@@ -1,10 +1,11 @@
 """Estimators: what a client computes in a round, g_m."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from thinwire.amounts import Amount
 from thinwire.arrays import Array, State
+from thinwire.errors import InputError
 from thinwire.methods.cohort import Cohort
 from thinwire.methods.plan import Plan, Round
 from thinwire.problems.base import Batch
@@ -15,6 +16,10 @@ DEFAULT_BATCH = 32
 
 class Estimator(ABC):
     """Estimates each client's gradient. An estimator is immutable: what changes is in `state`."""
+
+    def with_batch(self, batch: Amount) -> "Estimator":
+        """This estimator with another size of batch, if it takes batches."""
+        return self
 
     def rounds_per_epoch(self, sizes: Array) -> int:
         """How many rounds make a pass over clients with these numbers of rows."""
@@ -60,8 +65,14 @@ class Batched(Estimator):
         assert isinstance(self.batch, Amount)
         return self.batch
 
+    def with_batch(self, batch: Amount) -> Estimator:
+        return replace(self, batch=batch)
+
     def rounds_per_epoch(self, sizes: Array) -> int:
-        return self.size.pieces_in(int(sizes.max()))
+        batches = self.size.pieces_in(int(sizes.max()))
+        if batches > max(sizes.max(), 100):
+            raise InputError(f"A batch of {self.size} is less than one row on every client.")
+        return batches
 
     def gradient(self, state: State, cohort: Cohort, x: Array, round: Round) -> Array:
         return self.draw(cohort, round).gradient(x)

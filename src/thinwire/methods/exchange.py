@@ -16,6 +16,8 @@ class Exchange(ABC):
     """
 
     uses_alpha = False
+    needs_unbiased = True
+    """Whether a biased compressor is refused."""
 
     def client_state(self, plan: Plan) -> dict[str, int]:
         """The name and length of each vector that a client keeps. They start at zero."""

@@ -26,7 +26,7 @@ class ClientHalf:
         self.method = method
         clients = len(plan.weights)
         self.state: dict[str, State] = {
-            "model": {"copy": start},
+            "downlink": method.downlink.start(start),
             "estimator": allocate(method.estimator.client_state(plan), clients, start),
             "exchange": allocate(method.exchange.client_state(plan), clients, start),
         }
@@ -34,7 +34,7 @@ class ClientHalf:
     @property
     def x(self) -> Array:
         """`[lanes, 1, d]`: the model as the clients know it."""
-        return self.state["model"]["copy"]
+        return self.state["downlink"]["copy"]
 
     def propose(self, cohort: Cohort, round: Round) -> Proposal:
         """The cohort's message for this round. Nothing changes until `commit`."""
@@ -54,7 +54,7 @@ class ClientHalf:
         return {"model": self.method.downlink.codec(round)}
 
     def receive(self, broadcast: Message) -> None:
-        self.state["model"]["copy"] = self.method.downlink.follow(self.x, broadcast["model"])
+        self.method.downlink.commit(self.state["downlink"], broadcast["model"])
 
     def _shares(self, cohort: Cohort) -> tuple[Share, Share]:
         return Share(self.state["estimator"], cohort.index), Share(
@@ -67,6 +67,7 @@ class ServerHalf:
         self.method = method
         self.state: dict[str, State] = {
             "model": {"x": start},
+            "downlink": method.downlink.start(start),
             "exchange": allocate(method.exchange.server_state(plan), 1, start),
             "step": allocate(method.server.server_state(plan), 1, start),
         }
@@ -88,5 +89,8 @@ class ServerHalf:
             sent = reply["gradient"]
             sent.add_to(mean, round.plan.weights[sent.clients].reshape(1, -1, 1))
         g = method.exchange.aggregate(self.state["exchange"], mean, round)
-        model["x"] = method.server.step(self.state["step"], model["x"], g, round)
-        return Message(model=method.downlink.propose(model["x"], round))
+        direction = method.server.direction(self.state["step"], g, round)
+        model["x"] = model["x"] - method.schedule(round) * round.lanes.step * direction
+        broadcast = method.downlink.propose(self.state["downlink"], model["x"], round)
+        method.downlink.commit(self.state["downlink"], broadcast)
+        return Message(model=broadcast)

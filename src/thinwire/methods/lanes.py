@@ -14,11 +14,14 @@ class Setting:
     """The numbers that can differ between lanes. None leaves one to the method."""
 
     step: float | None = None
+    momentum: float | None = None
     alpha: float | None = None
 
     def __post_init__(self) -> None:
         if self.step is not None:
             positive_number("The step", self.step)
+        if positive_number("The momentum", self.momentum or 0, or_zero=True) >= 1:
+            raise InputError(f"The momentum must be below 1, not {self.momentum}.")
         if self.alpha is not None and positive_number("alpha", self.alpha) > 1:
             raise InputError(f"alpha must be at most 1, not {self.alpha}.")
 
@@ -29,6 +32,7 @@ class Lanes:
     def __init__(self, settings: Sequence[Setting]) -> None:
         self.settings = list(settings)
         self.step = self._column("step")
+        self.momentum = self._column("momentum")
         self.alpha = self._column("alpha")
 
     def __len__(self) -> int:

@@ -11,7 +11,8 @@ from thinwire.methods.estimators import Estimator, Reshuffled
 from thinwire.methods.exchange import DianaPerBatch, Exchange
 from thinwire.methods.lanes import Lanes, Setting
 from thinwire.methods.plan import Plan
-from thinwire.methods.server_steps import Descent
+from thinwire.methods.schedules import Constant, Schedule
+from thinwire.methods.server_steps import Descent, ServerStep
 from thinwire.problems.base import Problem
 
 
@@ -23,10 +24,16 @@ class Method:
     estimator: Estimator
     exchange: Exchange
     compressor: Compressor = FLOAT32
-    server: Descent = field(default_factory=Descent)
+    server: ServerStep = field(default_factory=Descent)
+    schedule: Schedule = field(default_factory=Constant)
     downlink: Downlink = field(default_factory=lambda: Downlink(FLOAT32))
 
     def __post_init__(self) -> None:
+        if self.exchange.needs_unbiased and not self.compressor.unbiased:
+            raise InputError(
+                f"{self.compressor} is biased, and the {self.exchange} exchange needs an unbiased "
+                "compressor. Use it with EF21 (--method ef21), or on the downlink."
+            )
         fixed_batches = isinstance(self.estimator, Reshuffled) and self.estimator.once
         if isinstance(self.exchange, DianaPerBatch) and not fixed_batches:
             raise InputError(
@@ -34,9 +41,10 @@ class Method:
                 f"{self.estimator} estimator does not have. Shuffle once, or use plain DIANA."
             )
 
-    def plan(self, problem: Problem, settings: Sequence[Setting], seed: int) -> Plan:
+    def plan(self, problem: Problem, settings: Sequence[Setting], seed: int, rounds: int) -> Plan:
         """Fit the method to a problem, with one lane for each of `settings`."""
         variance = self.compressor.variance(problem.dimension)
+        self.downlink.compressor.variance(problem.dimension)  # Refuses one that does not fit.
         return Plan(
             dimension=problem.dimension,
             weights=problem.weights,
@@ -44,9 +52,12 @@ class Method:
             lanes=Lanes([self._complete(setting, variance) for setting in settings]),
             seed=whole_number("The seed", seed, least=0),
             rounds_per_epoch=self.estimator.rounds_per_epoch(problem.sizes),
+            rounds=rounds,
         )
 
     def _complete(self, setting: Setting, variance: float) -> Setting:
+        if setting.momentum is None:
+            setting = replace(setting, momentum=self.server.momentum)
         if self.exchange.uses_alpha:
             return replace(setting, alpha=setting.alpha or 1 / (1 + variance))
         if setting.alpha is not None:

@@ -17,6 +17,8 @@ class Plan:
     lanes: Lanes
     seed: int = 0
     rounds_per_epoch: int = 1
+    rounds: int = 1
+    """The budget."""
     segment: int = 0
     """Tells the draws apart when pieces of one model are exchanged separately."""
 

@@ -77,8 +77,8 @@ class Problem(ABC):
     def gradient(self, x: Array) -> Array:
         """∇f at each point of `x[..., d]`."""
 
-    def accuracies(self, x: Array) -> dict[str, Array]:
-        """`train_accuracy` and `test_accuracy` at each point of `x[..., d]`, where they apply."""
+    def scores(self, x: Array) -> dict[str, Array]:
+        """Those of `train_` and `test_accuracy` or `_r2` that apply, at each point of `x`."""
         return {}
 
     @property

@@ -17,6 +17,14 @@ from thinwire.problems.penalties import L2, Nonconvex, Penalty
 from thinwire.problems.rows import Rows
 from thinwire.problems.spectrum import largest_eigenvalue, squared_row_norms
 
+_LARGEST = 1e18
+"""A gradient is a product of two such numbers, and must travel as float32."""
+
+
+def check_magnitude(what: str, values: Array) -> None:
+    if (largest := max(values.max(initial=0), -values.min(initial=0))) > _LARGEST:
+        raise InputError(f"{what} is as large as {largest:.3g}; the limit is 1e18. Rescale it.")
+
 
 class LinearProblem(Problem):
     """f_mj(x) = loss(x·a_mj, y_mj) + penalty(x), on the arrays as they are given.
@@ -33,6 +41,7 @@ class LinearProblem(Problem):
 
     name: ClassVar[str]
     row_loss: ClassVar[losses.Loss]
+    score_name: ClassVar[str]
 
     def __init__(
         self,
@@ -51,22 +60,39 @@ class LinearProblem(Problem):
             check_alike(self.test, self.data, "The test data", "the training data")
             if not len(self.test):
                 raise InputError("The test data has no rows.")
-        self._targets, outputs = self._encode(self.data.labels)
+        features = self.data.features
+        check_magnitude("A feature", features.data if self.data.is_sparse else features)
+        outputs = self._learn_labels(self.data.labels)
+        self._targets = self._encode(self.data.labels)
         super().__init__(outputs * self.data.width, np.array([len(p) for p in parts]), weights)
 
         self._row_weights = np.repeat(self.weights / self.sizes, self.sizes)
         self.penalty = self._choose_penalty(l2, kappa, nonconvex)
+        check_magnitude("The penalty", np.array(self.penalty.strength))
         self.convex = self.penalty.convex
         self._model = LinearModel(self.row_loss, self.penalty, outputs, self.data.width)
         self._rows = Rows.of(self.data.features)
         self._pooled = self._as_one_client(self._rows, self._targets, self._row_weights)
+        self._scored = {"train": self._pooled}
+        if self.test is not None:
+            targets = self._encode(self.test.labels)
+            rows = Rows.of(self.test.features)
+            self._scored["test"] = self._as_one_client(rows, targets, np.ones(len(targets)))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.sizes):,} clients, {self.dimension:,} weights>"
 
     @abstractmethod
-    def _encode(self, labels: Array) -> tuple[Array, int]:
-        """The targets that the loss takes, and the number of scores a row."""
+    def _learn_labels(self, labels: Array) -> int:
+        """Check the training labels, and return the number of scores a row."""
+
+    @abstractmethod
+    def _encode(self, labels: Array) -> Array:
+        """The targets that the loss takes."""
+
+    @abstractmethod
+    def _score(self, batch: LinearBatch, x: Array) -> Array:
+        """`[lanes]`: how well `x[lanes, 1, d]` predicts the batch."""
 
     @abstractmethod
     def _decide(self, scores: Array) -> Array:
@@ -85,13 +111,21 @@ class LinearProblem(Problem):
     def gradient(self, x: Array) -> Array:
         return self._pooled.gradient(self._as_lanes(x)).reshape(np.shape(x))
 
+    def scores(self, x: Array) -> dict[str, Array]:
+        points, shape = self._as_lanes(x), np.shape(x)[:-1]
+        return {
+            f"{part}_{self.score_name}": self._score(batch, points).reshape(shape)[()]
+            for part, batch in self._scored.items()
+        }
+
     def predict(self, x: Array, features: Any) -> Array:
         """The label or value that the model `x` gives each row of `features`."""
         matrix = as_matrix(features)
         if matrix.shape[1] != self.data.width:
             raise InputError(f"Expected {self.data.width:,} features, not {matrix.shape[1]:,}.")
-        scores = matrix @ self._as_lanes(x).reshape(self._model.outputs, -1).T
-        return self._decide(scores.T[None])[0]
+        scores = (matrix @ self._as_lanes(x).reshape(-1, self.data.width).T).T
+        by_lane = self._decide(scores.reshape(-1, self._model.outputs, matrix.shape[0]))
+        return by_lane.reshape(*np.shape(x)[:-1], matrix.shape[0])
 
     @cached_property
     def L(self) -> float:

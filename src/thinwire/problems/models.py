@@ -1,63 +1,49 @@
 """The linear models: logistic regression, softmax and least squares."""
 
-from abc import abstractmethod
-from functools import cached_property
-
 import numpy as np
 
 from thinwire.arrays import Array
 from thinwire.data.dataset import are_fractional
 from thinwire.errors import InputError
 from thinwire.problems import losses
-from thinwire.problems.linear import LinearProblem
+from thinwire.problems.linear import LinearProblem, check_magnitude
 from thinwire.problems.linear_batch import LinearBatch
-from thinwire.problems.rows import Rows
 
 _MOST_INFERRED_CLASSES = 20
 
 
 class Classifier(LinearProblem):
+    score_name = "accuracy"
     classes: Array
-    """The training labels, sorted. A test label that is not among them counts as a miss."""
+    """The training labels, sorted."""
 
-    def accuracies(self, x: Array) -> dict[str, Array]:
-        def accuracy(batch: LinearBatch, labels: Array) -> Array:
-            hits = sum(
-                np.count_nonzero(self._choose(scores) == labels[rows], axis=1)
-                for rows, scores in batch.score_blocks(self._as_lanes(x))
-            )
-            return np.reshape(hits / len(labels), np.shape(x)[:-1])
+    def _score(self, batch: LinearBatch, x: Array) -> Array:
+        hits = np.zeros(len(x))
+        for rows, scores in batch.score_blocks(x):
+            hits += np.count_nonzero(self._choose(scores) == batch.targets[rows], axis=1)
+        return hits / len(batch.targets)
 
-        return {name: accuracy(*scored) for name, scored in self._scored.items()}
-
-    @abstractmethod
     def _choose(self, scores: Array) -> Array:
-        """`[lanes, rows]`: the number of the likeliest class."""
+        """`[lanes, rows]`: the target of the likeliest class."""
+        return scores.argmax(axis=1)
 
-    def _decide(self, scores: Array) -> Array:
-        return self.classes[self._choose(scores).astype(np.intp)]
-
-    def _class_numbers(self, labels: Array) -> Array:
-        nearest = np.searchsorted(self.classes, labels).clip(max=len(self.classes) - 1)
-        return np.where(self.classes[nearest] == labels, nearest, -1)
-
-    def _find_classes(self, labels: Array) -> Array:
-        self.classes, numbers = np.unique(labels, return_inverse=True)
+    def _learn_labels(self, labels: Array) -> int:
+        self.classes = np.unique(labels)
         if len(self.classes) == 1:
-            raise InputError(
-                f"Every row has the label {self.classes[0]}: there is nothing to learn."
-            )
-        return numbers
+            raise InputError(f"Every row has the label {self.classes[0]}: nothing can be learnt.")
+        return len(self.classes)
 
-    @cached_property
-    def _scored(self) -> dict[str, tuple[LinearBatch, Array]]:
-        numbers = self._class_numbers(self.data.labels)
-        scored = {"train_accuracy": (self._pooled, numbers[self._pooled.rows])}
-        if self.test is not None:
-            numbers = self._class_numbers(self.test.labels)
-            batch = self._as_one_client(Rows.of(self.test.features), numbers, np.ones(len(numbers)))
-            scored["test_accuracy"] = (batch, batch.targets)
-        return scored
+    def _class_numbers(self, labels: Array, unseen_share: float) -> Array:
+        """Up to `unseen_share` of the labels may be of no known class. They become −1."""
+        nearest = np.searchsorted(self.classes, labels).clip(max=len(self.classes) - 1)
+        unseen = self.classes[nearest] != labels
+        if unseen.mean() > unseen_share:
+            known = ", ".join(map(str, self.classes[:_MOST_INFERRED_CLASSES]))
+            raise InputError(
+                f"{unseen.sum():,} test rows have a label that training lacks, such as "
+                f"{labels[unseen.argmax()]}. The training labels are {known}."
+            )
+        return np.where(unseen, -1, nearest)
 
 
 class LogisticRegression(Classifier):
@@ -71,17 +57,22 @@ class LogisticRegression(Classifier):
     name = "logistic"
     row_loss = losses.Logistic()
 
-    def _encode(self, labels: Array) -> tuple[Array, int]:
-        numbers = self._find_classes(labels)
-        if len(self.classes) > 2:
+    def _learn_labels(self, labels: Array) -> int:
+        if super()._learn_labels(labels) > 2:
             raise InputError(
                 f"Logistic regression takes two labels, but there are {len(self.classes):,}. "
                 "Use softmax or least-squares."
             )
-        return 2.0 * numbers - 1, 1
+        return 1
+
+    def _encode(self, labels: Array) -> Array:
+        return 2.0 * self._class_numbers(labels, unseen_share=0) - 1
 
     def _choose(self, scores: Array) -> Array:
-        return scores[:, 0] > 0
+        return 2.0 * (scores[:, 0] > 0) - 1
+
+    def _decide(self, scores: Array) -> Array:
+        return self.classes[(scores[:, 0] > 0).astype(np.intp)]
 
 
 class Softmax(Classifier):
@@ -90,13 +81,17 @@ class Softmax(Classifier):
     name = "softmax"
     row_loss = losses.CrossEntropy()
 
-    def _encode(self, labels: Array) -> tuple[Array, int]:
+    def _learn_labels(self, labels: Array) -> int:
         if are_fractional(labels) and len(np.unique(labels)) > _MOST_INFERRED_CLASSES:
             raise InputError("The labels are fractions, not classes. Use least-squares.")
-        return self._find_classes(labels), len(self.classes)
+        return super()._learn_labels(labels)
 
-    def _choose(self, scores: Array) -> Array:
-        return scores.argmax(axis=1)
+    def _encode(self, labels: Array) -> Array:
+        # A rare class can be all in the test data. Many such rows mean another coding of labels.
+        return self._class_numbers(labels, unseen_share=0.04)
+
+    def _decide(self, scores: Array) -> Array:
+        return self.classes[self._choose(scores)]
 
 
 class LeastSquares(LinearProblem):
@@ -104,14 +99,25 @@ class LeastSquares(LinearProblem):
 
     name = "least-squares"
     row_loss = losses.Squared()
+    score_name = "r2"
 
-    def _encode(self, labels: Array) -> tuple[Array, int]:
+    def _learn_labels(self, labels: Array) -> int:
         if labels.dtype.kind == "U":
             raise InputError(f"Least squares needs numbers, but one label is {str(labels[0])!r}.")
-        return labels.astype(np.float64), 1
+        check_magnitude("A label", labels.astype(np.float64))
+        return 1
+
+    def _encode(self, labels: Array) -> Array:
+        return labels.astype(np.float64)
 
     def _decide(self, scores: Array) -> Array:
         return scores[:, 0]
+
+    def _score(self, batch: LinearBatch, x: Array) -> Array:
+        squares = np.zeros(len(x))
+        for rows, scores in batch.score_blocks(x):
+            squares += ((scores[:, 0] - batch.targets[rows]) ** 2).sum(axis=1)
+        return 1 - squares / (len(batch.targets) * batch.targets.var() or np.nan)
 
 
 MODELS: dict[str, type[LinearProblem]] = {

@@ -20,8 +20,10 @@ class Result:
     status: Status
     method: str
     compressor: str
+    downlink: str
     seed: int
     step: float | None
+    momentum: float | None
     alpha: float | None
     rounds: int
     epochs: float
@@ -30,8 +32,12 @@ class Result:
     grad_norm: float | None = None
     train_accuracy: float | None = None
     test_accuracy: float | None = None
+    train_r2: float | None = None
+    test_r2: float | None = None
     bytes_up: float
     bytes_down: float
+    bytes_float32: float
+    """What plain float32 vectors would have cost in the same rounds, up and down together."""
     bytes_tuning: float | None = None
     """What finding the step would have cost on the wire."""
     seconds: float

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from itertools import product
 from numbers import Real
 from typing import TypeAlias
 
 from thinwire.errors import InputError
+from thinwire.methods.lanes import Setting
 
 Grid: TypeAlias = float | str | Iterable[float | str]
 
 _POWER = r"2\^([+-]?[0-9]{1,3})"
 
 
-def number(given: float | str, what: str) -> float:
+def number(given: object, what: str) -> float:
     """A number, also from text such as `0.5`, `1/8` or `2^-3`."""
     if isinstance(given, Real):
         return float(given)
@@ -42,6 +44,12 @@ def grid(given: Grid, what: str) -> list[float]:
     if not values:
         raise InputError(f"{what} has no values.")
     return list(dict.fromkeys(values))
+
+
+def combinations(**grids: Grid | None) -> list[Setting]:
+    """A setting for every combination of the grids that are given."""
+    values = {name: grid(given, name) for name, given in grids.items() if given is not None}
+    return [Setting(**dict(zip(values, row, strict=True))) for row in product(*values.values())]
 
 
 def _expand(item: float | str, what: str) -> list[float]:

@@ -22,7 +22,7 @@ def short(job: Job) -> Job:
 
 def find_step(job: Job, setting: Setting, watch: Watcher | None = None) -> tuple[Setting, float]:
     """The setting with the best step, and the bytes that the search sent."""
-    unit = -round(math.log2(job.problem.L or 1.0))
+    unit = -round(math.log2(max(job.problem.L, 1e-100)))
     settings = [replace(setting, step=2.0 ** (unit + exponent)) for exponent in _EXPONENTS]
     runs = run_all(short(job), settings, watch=watch)
     best = min(range(len(runs)), key=lambda lane: rank(runs[lane]))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from thinwire.engines.budget import Budget
 from thinwire.engines.driver import Driver, Watcher
 from thinwire.engines.simulator import Simulator
-from thinwire.errors import whole_number
+from thinwire.errors import InputError, whole_number
 from thinwire.methods.lanes import Setting
 from thinwire.methods.method import Method
+from thinwire.methods.schedules import Cosine
 from thinwire.problems.base import Problem
 from thinwire.results.result import Result
 
@@ -28,6 +29,10 @@ class Job:
     seed: int = 0
     gap: bool = False
 
+    def __post_init__(self) -> None:
+        if self.method.schedule == Cosine() and not (self.budget.epochs or self.budget.rounds):
+            raise InputError("The cosine schedule ends with the budget, so give epochs or rounds.")
+
     @property
     def rounds_per_epoch(self) -> int:
         return self.method.estimator.rounds_per_epoch(self.problem.sizes)
@@ -38,7 +43,7 @@ class Job:
 
     def run(self, settings: Sequence[Setting], watch: Watcher | None = None) -> list[Result]:
         """Run the settings as lanes, in this process."""
-        plan = self.method.plan(self.problem, settings, self.seed)
+        plan = self.method.plan(self.problem, settings, self.seed, self.last_round)
         engine = Simulator(self.problem, self.method, plan)
         return Driver(engine, self.budget, gap=self.gap).run(watch)
 
@@ -53,7 +58,9 @@ def run_all(
     from joblib import Parallel, delayed
     from threadpoolctl import threadpool_limits
 
-    job.method.plan(job.problem, settings, job.seed)  # Refuse bad settings before workers start.
+    job.method.plan(
+        job.problem, settings, job.seed, job.last_round
+    )  # Refuse bad settings before workers start.
     if job.gap or job.budget.target is not None:
         job.problem.optimum  # noqa: B018 (solved once here, it travels with the problem)
     # Dealt in turn, so that the lanes which end early are spread evenly.
