@@ -30,8 +30,11 @@ def thinwire_epochs(name: str, method: str) -> list[float]:
     """Seconds an epoch for one run, and for each lane of a sweep on one core and on all."""
     problem = paper_problem(name, baseline.L2)
     recipe = tw.method(method, compressor="rand-k:2%", batch="10%")
-    one = seconds(partial(tw.run, problem, recipe, step=baseline.STEP, epochs=EPOCHS))
-    sweep = partial(tw.sweep, problem, recipe, step=STEPS, epochs=EPOCHS)
+    common = {"epochs": EPOCHS}
+    if recipe.takes_local_step:
+        common["local_step"] = baseline.LOCAL_STEP
+    one = seconds(partial(tw.run, problem, recipe, step=baseline.STEP, **common))
+    sweep = partial(tw.sweep, problem, recipe, step=STEPS, **common)
     # A lane that ended early would flatter the sweep.
     assert [run.epochs for run in sweep().runs] == LANES * [EPOCHS]
     per_lane = [seconds(partial(sweep, jobs=jobs), 1) / LANES for jobs in (1, None)]
@@ -39,7 +42,7 @@ def thinwire_epochs(name: str, method: str) -> list[float]:
 
 
 def main() -> None:
-    for method in ["diana-rr"]:
+    for method in ["diana-rr", "diana-nastya"]:
         print_header(method, "baseline", "one run", "sweep, one core", "sweep, all cores")
         speedups = []
         for name in PAPER_L2:

@@ -8,13 +8,13 @@ import plain_methods
 import pytest
 import toys
 from numpy.testing import assert_allclose, assert_array_equal
-from plain_methods import KEPT, RECIPES, SEED
+from plain_methods import KEPT, LOCAL_STEP, RECIPES, SEED
 
 import thinwire as tw
 from thinwire.compressors.message import Message
 from thinwire.engines import simulator
 from thinwire.methods.catalogue import CATALOGUE
-from thinwire.methods.cohort import Cohort
+from thinwire.methods.cohort import Cohort, Roster
 from thinwire.methods.lanes import Setting
 from thinwire.methods.plan import Round
 
@@ -23,9 +23,13 @@ pytestmark = pytest.mark.parametrize("name", CATALOGUE)
 STEP = 0.1
 
 
-def build(name):
-    compressor = None if RECIPES[name][1] == "uncompressed" else f"rand-k:{KEPT}"
-    return tw.method(name, compressor=compressor, downlink="none", batch="25%")
+def build(name, **options):
+    compressor = None if RECIPES[name][1] in ("uncompressed", "scaffold") else f"rand-k:{KEPT}"
+    return tw.method(name, compressor=compressor, downlink="none", batch="25%", **options)
+
+
+def steps(name):
+    return {"step": STEP} | ({"local_step": LOCAL_STEP} if "local" in RECIPES[name][0] else {})
 
 
 def engine_for(name, lanes=2):
@@ -55,11 +59,33 @@ def assert_same_state(first, second):
 def test_iterates_match_plain_numpy(name, model, storage, options):
     problem = toys.problem(model, storage, **options)
     objective = plain.Objective(model, toys.clients(model, storage), **options)
-    result = tw.run(problem, build(name), step=STEP, rounds=21, seed=SEED)
+    result = tw.run(problem, build(name), **steps(name), rounds=21, seed=SEED)
     expected = plain_methods.iterate(name, objective, STEP, 21)
     assert np.abs(expected).max() > 0.01
     assert_allclose(result.x, expected, rtol=1e-9, atol=1e-12)
     assert result.loss == pytest.approx(objective.loss(expected), rel=1e-9)
+
+
+def test_partial_participation_and_local_epochs_match_plain_numpy(name):
+    if name == "marina":
+        with pytest.raises(tw.InputError, match="marina exchange needs every client"):
+            build(name, participation=2)
+        return
+    local = {"local_epochs": 2} if RECIPES[name][0].startswith(("local", "averaged")) else {}
+    method = build(name, participation=2, **local)
+    result = tw.run(toys.problem(), method, **steps(name), rounds=21, seed=SEED)
+    objective = plain.Objective("logistic", toys.clients(), l2=0.05)
+    expected = plain_methods.iterate(name, objective, STEP, 21, cohort=2, **local)
+    assert_allclose(result.x, expected, rtol=1e-9, atol=1e-12)
+
+
+def test_plain_functions_give_the_built_in_models_run(name):
+    built_in, functions = (
+        tw.run(problem, build(name), **steps(name), rounds=9)
+        for problem in (toys.problem("squares", l2=0), toys.squares_as_functions())
+    )
+    assert_allclose(functions.x, built_in.x, rtol=1e-9, atol=1e-12)
+    assert_allclose(functions.history["loss"], built_in.history["loss"], rtol=1e-9)
 
 
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
@@ -67,7 +93,7 @@ def test_a_lane_equals_the_same_run_alone(name, storage):
     problem, method = toys.problem("logistic", storage), build(name)
     lanes = tw.sweep(problem, method, step="2^-11..2^-2", rounds=20).runs
     for lane in (lanes[0], lanes[7], lanes[9]):
-        alone = tw.run(problem, method, step=lane.step, rounds=20)
+        alone = tw.run(problem, method, **toys.steps_of(lane), rounds=20)
         assert_allclose(lane.x, alone.x, rtol=1e-9, atol=1e-12)
         assert lane.bytes_total == alone.bytes_total
 
@@ -78,7 +104,7 @@ def test_a_diverging_lane_stops_and_leaves_the_others_alone(name):
     assert (low.status, wild.status, high.status) == ("budget", "diverged", "budget")
     assert wild.rounds < low.rounds
     for lane in (low, high):
-        alone = tw.run(problem, method, step=lane.step, epochs=6)
+        alone = tw.run(problem, method, **toys.steps_of(lane), epochs=6)
         assert_allclose(lane.x, alone.x, rtol=1e-9, atol=1e-12)
         assert_allclose(lane.history, alone.history, rtol=1e-9)
 
@@ -96,7 +122,7 @@ def test_the_servers_shift_is_the_mean_of_the_clients(name):
     engine = engine_for(name)
     own, theirs = engine.server.state["exchange"], engine.clients.state["exchange"]
     shifts = [shift for shift in own if shift.startswith("shift")]
-    assert bool(shifts) == ("diana" in RECIPES[name][1])
+    assert bool(shifts) == (RECIPES[name][1] in ("diana", "diana per batch", "ef21", "scaffold"))
     for _ in range(20):
         engine.run_round()
         for shift in shifts:
@@ -106,7 +132,7 @@ def test_the_servers_shift_is_the_mean_of_the_clients(name):
 
 def test_a_discarded_proposal_changes_nothing(name):
     engine, twin = engine_for(name), engine_for(name)
-    cohort = Cohort(engine.problem, np.arange(4))
+    cohort = Cohort(Roster(engine.problem), np.arange(4))
     for number in range(10):
         before = snapshot(engine.clients)
         engine.clients.propose(cohort, Round(engine.plan, number, cohort.clients))
@@ -123,7 +149,7 @@ def test_halves_that_share_only_bytes_match_the_simulator(name):
     for number in range(20):
         replies = []
         for m in everyone:
-            cohort = Cohort(apart.problem, np.array([m]))
+            cohort = Cohort(Roster(apart.problem), np.array([m]))
             round = Round(apart.plan, number, cohort.clients)
             proposal = clients.propose(cohort, round)
             clients.commit(cohort, round, proposal)
@@ -136,7 +162,7 @@ def test_halves_that_share_only_bytes_match_the_simulator(name):
         bytes_down += 4 * len(wire)
         engine.run_round()
     assert_allclose(apart.x, engine.x, rtol=1e-9, atol=1e-12)
-    assert (bytes_up, bytes_down) == (engine.bytes_up, engine.bytes_down)
+    assert (bytes_up, bytes_down) == (engine.traffic.up, engine.traffic.down)
 
 
 def test_named_arrays_and_a_round_number_are_the_whole_state(name):

@@ -55,7 +55,7 @@ def test_the_summary_says_what_was_run(cli):
 def test_the_summary_sets_the_bytes_beside_float32(cli):
     out = cli("run digits --step 0.1 --rounds 10").out
     # 650 weights: 82 bytes of signs and a scale, against 2,600.
-    assert "860 B up and 860 B down, per client; float32 would send 26 kB each way, 30.2×" in out
+    assert "860 B up and 860 B down per client: 30.2× less than float32's 52 kB in all" in out
 
 
 def test_files_share_one_label_map(cli, tmp_path):

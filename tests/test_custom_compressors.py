@@ -63,3 +63,17 @@ def test_one_pass_of_signs_and_hadamard_is_caught_on_spikes():
 def test_a_biased_compressor_must_contract():
     with pytest.raises(tw.InputError, match="below 1"):
         coin(unbiased=False).variance(3)
+
+
+def test_a_small_bias_is_seen_through_a_large_variance():
+    def decode(data, d, rng):
+        return 0.9 * d * np.frombuffer(data) * (np.arange(d) == rng.integers(d))
+
+    assert "mean is off" in str(tw.check_compressor(coin(decode=decode, variance=4), 5))
+
+
+def test_the_check_takes_the_sizes_that_fit_and_refuses_nonsense():
+    assert {case.size for case in tw.check_compressor("rand-k:2").cases} == {7, 100}
+    for options in [{"sizes": []}, {"sizes": [1.5]}, {"tolerance": np.nan}]:
+        with pytest.raises(tw.InputError):
+            tw.check_compressor("natural", **options)

@@ -27,6 +27,9 @@ def test_diana_rr_solves_mushrooms_from_the_command_line(cli, public):
         ("diana", 6.7e-5),
         ("diana-rr-1s", 6.4e-5),
         ("diana-rr", 9.8e-8),
+        ("fedcom", 3.8e-3),
+        ("q-nastya", 3.7e-3),
+        ("diana-nastya", 1.0e-7),
     ],
 )
 def test_tuned_gaps_on_mushrooms(paper_problem, name, expected):
@@ -34,7 +37,8 @@ def test_tuned_gaps_on_mushrooms(paper_problem, name, expected):
     method = tw.method(name, compressor="rand-k:2%", batch="10%")
 
     def best_gap(seed):
-        runs = tw.sweep(problem, method, step="2^-12..2^3", epochs=5000, gap=True, seed=seed).runs
+        steps = {"step": "2^-12..2^3", "local_step": 1e-4 if method.takes_local_step else None}
+        runs = tw.sweep(problem, method, **steps, epochs=5000, gap=True, seed=seed).runs
         return min(np.median(r.trace["gap"][-100:]) for r in runs if r.status != "diverged")
 
     gap = np.median([best_gap(seed) for seed in range(3)])

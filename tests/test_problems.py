@@ -13,7 +13,6 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import thinwire as tw
-from thinwire.methods.cohort import Cohort
 from thinwire.problems.losses import Logistic
 from thinwire.problems.models import infer_model
 
@@ -50,7 +49,8 @@ def test_stacked_gradients_match_one_at_a_time(model, storage, lanes, width, own
     clients = toys.clients(model, storage, sizes=(3, 9, 1, 140), width=width)
     problem = toys.MODELS[model](clients, l2=0.1)
     x = np.random.default_rng(0).normal(size=(lanes, 4 if own_points else 1, problem.dimension))
-    gradients = Cohort(problem, np.arange(4)).everything.gradient(x)
+    [(cohort, round)] = toys.rounds(problem)
+    gradients = cohort.everything(round).gradient(x)
     objective = plain.Objective(model, clients, l2=0.1)
     for lane, m in [(0, 0), (lanes // 2, 1), (lanes - 1, 2), (lanes - 1, 3)]:
         expected = objective.client_gradient(m, x[lane, m * own_points])

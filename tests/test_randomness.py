@@ -10,7 +10,6 @@ from scipy.stats import chisquare
 
 import thinwire as tw
 from thinwire.amounts import Amount
-from thinwire.methods.cohort import Cohort
 from thinwire.randomness import Draws
 
 
@@ -43,11 +42,8 @@ def test_subsets_are_uniform_and_independent_between_clients():
 
 
 def test_shuffles_are_uniform():
-    cohort = Cohort(toys.problem(), np.array([2]))
-    orders = [
-        tuple(cohort.shuffled(0, 1, Draws(0, "shuffle", epoch, cohort.clients)).rows)
-        for epoch in range(3000)
-    ]
+    problem = tw.LeastSquares([(np.eye(3), np.ones(3))])
+    orders = [cohort.shuffled(round).selection.rows for cohort, round in toys.rounds(problem, 3000)]
     counts = np.unique(orders, axis=0, return_counts=True)[1]
     assert len(counts) == 6
     assert chisquare(counts).pvalue > 1e-3
@@ -56,12 +52,12 @@ def test_shuffles_are_uniform():
 @given(st.integers(1, 25), st.sampled_from(["dense", "sparse"]))
 def test_an_epoch_counts_every_row_once(pieces, storage):
     problem = toys.problem("logistic", storage)
-    cohort, x = Cohort(problem, np.arange(4)), np.ones((1, 1, problem.dimension))
-    draws = Draws(0, "shuffle", 3, cohort.clients)
-    batches = [cohort.shuffled(piece, pieces, draws) for piece in range(pieces)]
+    x, rounds = np.ones((1, 1, problem.dimension)), toys.rounds(problem, pieces, pieces)
+    batches = [cohort.shuffled(round) for cohort, round in rounds]
     assert sorted(np.concatenate([batch.rows for batch in batches])) == list(range(40))
     mean = sum(batch.gradient(x) for batch in batches) / pieces
-    np.testing.assert_allclose(mean, cohort.everything.gradient(x), atol=1e-14)
+    cohort, round = rounds[0]
+    np.testing.assert_allclose(mean, cohort.everything(round).gradient(x), atol=1e-14)
 
 
 def test_no_global_generator_is_read_or_changed():

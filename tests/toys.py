@@ -1,9 +1,15 @@
 """Small problems, with clients of unequal size and sorted labels."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 import thinwire as tw
+from thinwire.engines.simulator import Simulator
+from thinwire.methods.cohort import Cohort, Roster
+from thinwire.methods.lanes import Setting
+from thinwire.methods.plan import Round
 
 SIZES = (7, 12, 3, 18)
 WIDTH = 11
@@ -34,6 +40,25 @@ def problem(model="logistic", storage="dense", **options):
 
 
 def simulator(problem, method, settings, seed=0):
-    from thinwire.engines.simulator import Simulator
-
     return Simulator(problem, method, method.plan(problem, settings, seed, rounds=100))
+
+
+def squares_as_functions(**known):
+    return tw.FiniteSum(
+        lambda x, a, y: np.mean((a @ x - y) ** 2) / 2,
+        lambda x, a, y: (a @ x - y) @ a / len(y),
+        clients("squares"),
+        np.zeros(WIDTH),
+        **known,
+    )
+
+
+def steps_of(result):
+    return {"step": result.step, "local_step": result.local_step or "auto"}
+
+
+def rounds(problem, count=1, batches=1):
+    """The cohort of all clients, with each of the first rounds."""
+    plan = replace(tw.method("gd").plan(problem, [Setting(step=1)], 0, count), batches=batches)
+    cohort = Cohort(Roster(problem), plan.everyone)
+    return [(cohort, Round(plan, number, plan.everyone)) for number in range(count)]

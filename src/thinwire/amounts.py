@@ -1,9 +1,12 @@
-"""Amounts that users give either as a count (`32`) or as a share (`10%`)."""
+"""Amounts as users give and read them: a count (`32`), a share (`10%`), a size (`9.8 kB`)."""
 
 import re
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
+from thinwire.arrays import Array
 from thinwire.errors import InputError
 
 
@@ -21,6 +24,8 @@ class Amount:
 
     @classmethod
     def parse(cls, given: "int | str | Amount", what: str) -> "Amount":
+        if isinstance(given, Amount):
+            return given
         text = str(given).strip()
         if re.fullmatch(r"[0-9]{1,15}", text) and int(text) > 0:
             return cls(int(text))
@@ -37,6 +42,9 @@ class Amount:
             return self.numerator
         return max(1, total * self.numerator // self.denominator)
 
+    def of_each(self, totals: Array) -> Array:
+        return np.array([self.of(total) for total in totals.tolist()])
+
     def pieces_in(self, total: int) -> int:
         """How many pieces of this size cover `total`."""
         return -(-(self.denominator or total) // self.numerator)
@@ -45,3 +53,18 @@ class Amount:
         if self.denominator is None:
             return str(self.numerator)
         return f"{100 * self.numerator / self.denominator:.12f}".rstrip("0").rstrip(".") + "%"
+
+
+def count(number: float, noun: str) -> str:
+    return f"{round(number, 2):,.15g} {noun}{'' if number == 1 else 's'}"
+
+
+def size(nbytes: float) -> str:
+    """
+    >>> size(18), size(9_800), size(999_999), size(157e6)
+    ('18 B', '9.8 kB', '1 MB', '157 MB')
+    """
+    for power, unit in enumerate(["B", "kB", "MB", "GB"]):
+        if nbytes < 999.5 * 1000**power:
+            return f"{nbytes / 1000**power:.3g} {unit}"
+    return f"{nbytes / 1e12:,.1f} TB"

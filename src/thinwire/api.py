@@ -9,9 +9,12 @@ from thinwire.data.scaling import Scaling
 from thinwire.data.sources import load, load_all
 from thinwire.data.splits import hold_out, split
 from thinwire.errors import InputError
-from thinwire.methods.catalogue import method
+from thinwire.methods.assembly import method
+from thinwire.methods.estimators import Estimator
+from thinwire.methods.exchange import Exchange
 from thinwire.methods.method import Method
 from thinwire.problems.base import Problem
+from thinwire.problems.functions import FiniteSum, Stream
 from thinwire.problems.models import LeastSquares, LogisticRegression, Softmax
 from thinwire.results.result import Result, Sweep
 from thinwire.training import run, sweep
@@ -19,6 +22,9 @@ from thinwire.training import run, sweep
 __all__ = [
     "Compressor",
     "Dataset",
+    "Estimator",
+    "Exchange",
+    "FiniteSum",
     "InputError",
     "LeastSquares",
     "LogisticRegression",
@@ -27,6 +33,7 @@ __all__ = [
     "Result",
     "Scaling",
     "Softmax",
+    "Stream",
     "Sweep",
     "check_compressor",
     "compressor",

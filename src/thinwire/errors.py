@@ -51,3 +51,9 @@ def positive_number(what: str, value: object, *, or_zero: bool = False) -> float
         kind = "zero or a positive number" if or_zero else "a positive number"
         raise InputError(f"{what} must be {kind}, not {value!r}.")
     return number
+
+
+def chance(what: str, value: object) -> float:
+    if (number := positive_number(what, value)) > 1:
+        raise InputError(f"{what} must be at most 1, not {value}.")
+    return number

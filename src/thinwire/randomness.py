@@ -38,13 +38,23 @@ class Draws(NamedTuple):
 
     def generators(self) -> list[np.random.Generator]:
         """One NumPy generator a client, for code that is not a kernel."""
-        return [np.random.Generator(np.random.Philox(key=key)) for key in self.keys()]
+        return [generator(key) for key in self.keys()]
 
     def subsets(self, size: int, count: int) -> Array:
         """`[clients, count]`: for each client a uniform subset of `range(size)`, ascending."""
         chosen = np.empty((len(self.clients), count), np.uint32)
         _fill_subsets(self.keys(), size, np.zeros(size // 64 + 1, np.uint64), chosen)
         return chosen
+
+    def normals(self, size: int) -> Array:
+        """`[clients, size]`: standard normal numbers."""
+        values = np.empty((len(self.clients), size + size % 2))
+        _fill_normals(self.keys(), values)
+        return values[:, :size]
+
+
+def generator(key: int) -> np.random.Generator:
+    return np.random.Generator(np.random.Philox(key=key))
 
 
 @inlined
@@ -74,6 +84,16 @@ def _fill_keys(
     shared = bits(bits(bits(bits(0, seed), purpose), round), segment)
     for m in range(len(clients)):
         keys[m] = bits(shared, clients[m])
+
+
+@kernel
+def _fill_normals(keys: Array, values: Array) -> None:
+    """The Box-Muller transform."""
+    for m in range(len(keys)):
+        for i in range(0, values.shape[1], 2):
+            radius = np.sqrt(-2 * np.log(1 - uniform(keys[m], i)))
+            angle = 2 * np.pi * uniform(keys[m], i + 1)
+            values[m, i], values[m, i + 1] = radius * np.cos(angle), radius * np.sin(angle)
 
 
 @kernel

@@ -1,11 +1,13 @@
 """Training one model, or a grid of them."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from thinwire.engines.budget import Budget
-from thinwire.errors import InputError
-from thinwire.methods import catalogue
+from thinwire.errors import InputError, whole_number
+from thinwire.methods import assembly
 from thinwire.methods.lanes import Setting
 from thinwire.methods.method import Method
 from thinwire.problems.base import Problem
@@ -13,7 +15,8 @@ from thinwire.results.progress import progress_bar
 from thinwire.results.result import Result, Sweep
 from thinwire.tuning import search
 from thinwire.tuning.grids import Grid, combinations, number
-from thinwire.tuning.sweeps import Job, run_all
+from thinwire.tuning.job import Job
+from thinwire.tuning.sweeps import run_all
 
 
 def run(
@@ -21,6 +24,7 @@ def run(
     method: Method | str | None = None,
     *,
     step: float | str = "auto",
+    local_step: float | str = "auto",
     momentum: float | str | None = None,
     alpha: float | str | None = None,
     epochs: int | None = None,
@@ -36,6 +40,7 @@ def run(
         problem: What to minimise, such as a `LogisticRegression`.
         method: A name from the catalogue, or what `method` returns.
         step: The server's step η, or `auto` for the best of a short sweep.
+        local_step: The clients' step γ, in a method with local steps.
         momentum: The server's β. Published methods have none.
         alpha: The rate at which DIANA's shifts learn; 1/(1 + ω) by default.
         epochs: The budget in passes over the data.
@@ -50,23 +55,25 @@ def run(
     job = _job(problem, method, Budget(epochs, rounds, target), seed, gap)
     setting = Setting(
         step=None if str(step) == "auto" else number(step, "The step"),
+        local_step=None if str(local_step) == "auto" else number(local_step, "The local step"),
         momentum=None if momentum is None else number(momentum, "The momentum"),
         alpha=None if alpha is None else number(alpha, "alpha"),
     )
     spent = None
     if setting.step is None:
-        with progress_bar("Finding a step", search.short(job).last_round, progress) as watch:
-            setting, spent = search.find_step(job, setting, watch)
-    with progress_bar("Training", job.last_round, progress) as watch:
-        [result] = job.run([setting], watch)
+        with progress_bar("Finding a step", progress) as bar:
+            setting, spent = search.find_step(job, setting, bar)
+    with progress_bar("Training", progress) as bar:
+        [result] = job.run([setting], bar.part())
     return replace(result, bytes_tuning=spent, seconds=time.perf_counter() - started)
 
 
 def sweep(
     problem: Problem,
-    method: Method | str | None = None,
+    method: Method | str | Sequence[Method | str] | None = None,
     *,
     step: Grid = "2^-12..2^3",
+    local_step: Grid | None = None,
     momentum: Grid | None = None,
     alpha: Grid | None = None,
     epochs: int | None = None,
@@ -74,27 +81,32 @@ def sweep(
     target: float | None = None,
     gap: bool = False,
     seed: int = 0,
+    seeds: int = 1,
     jobs: int | None = None,
     progress: bool = False,
 ) -> Sweep:
-    """Run one method at every combination of the given values, side by side.
+    """Run a method, or each of several, at every combination of the given values.
 
-    A grid is a number, a sequence, or text such as `"2^-12..2^3"` or `"0.1,0.3,1"`. `jobs` is the
-    number of processes; by default a long sweep uses every core. The rest is as in `run`.
+    A grid is a number, a sequence, or text such as `"2^-12..2^3"` or `"0.1,0.3,1"`. Every run is
+    repeated with `seeds` seeds, from `seed` on. `jobs` is the number of processes; by default a
+    long sweep uses every core. The rest is as in `run`.
     """
-    job = _job(problem, method, Budget(epochs, rounds, target), seed, gap)
-    settings = combinations(step=step, momentum=momentum, alpha=alpha)
-    with progress_bar(f"Sweeping {len(settings)} settings", job.last_round, progress) as watch:
-        return Sweep(run_all(job, settings, jobs, watch))
+    settings = combinations(step=step, local_step=local_step, momentum=momentum, alpha=alpha)
+    first = whole_number("The seed", seed, least=0)
+    work = [
+        (_job(problem, each, Budget(epochs, rounds, target), seed, gap), settings)
+        for each in (method if isinstance(method, list | tuple) else [method])
+        for seed in range(first, first + whole_number("The number of seeds", seeds, most=1000))
+    ]
+    with progress_bar(f"Sweeping {len(work) * len(settings):,} runs", progress) as bar:
+        return Sweep(run_all(work, jobs, bar))
 
 
-def _job(
-    problem: Problem, method: Method | str | None, budget: Budget, seed: int, gap: bool
-) -> Job:
+def _job(problem: Problem, method: Any, budget: Budget, seed: int, gap: bool) -> Job:
     if not isinstance(problem, Problem):
         raise InputError(
             f"Expected a problem, such as a LogisticRegression, not a {type(problem).__name__}."
         )
     if not isinstance(method, Method):
-        method = catalogue.method() if method is None else catalogue.method(method)
+        method = assembly.method(method)
     return Job(problem, method, budget, seed, gap)

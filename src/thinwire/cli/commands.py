@@ -5,7 +5,16 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from thinwire.cli.options import BUDGET, METHOD, BudgetOptions, DataOptions, Json, MethodOptions
+from thinwire.cli.options import (
+    BudgetOptions,
+    DataOptions,
+    GridOptions,
+    Jobs,
+    Json,
+    MethodOptions,
+    Seeds,
+    StepOptions,
+)
 
 DIVERGED = 1
 
@@ -21,8 +30,8 @@ app = App(
 Sources = Annotated[
     list[str],
     Parameter(
-        help="A LibSVM file, one such file for each client, or a bundled data set: "
-        "breast-cancer, diabetes, digits, iris, wine.",
+        help="A LibSVM file, one such file for each client, a bundled data set (breast-cancer, "
+        "diabetes, digits, iris, wine), or a problem of your own as FILE.py:NAME.",
     ),
 ]
 
@@ -34,27 +43,17 @@ def run(
     *,
     source: DataOptions = DataOptions(),
     recipe: MethodOptions = MethodOptions(),
-    step: Annotated[str, Parameter(group=METHOD)] = "auto",
-    momentum: Annotated[str | None, Parameter(group=METHOD)] = None,
-    alpha: Annotated[str | None, Parameter(group=METHOD)] = None,
+    steps: StepOptions = StepOptions(),
     budget: BudgetOptions = BudgetOptions(),
     json: Json = False,
 ) -> int:
-    """Train one model.
-
-    Args:
-        step: The server's step, or auto to search for one.
-        momentum: The server's momentum. Published methods have none.
-        alpha: The rate at which DIANA's shifts learn. 1/(1 + ω) by default.
-    """
+    """Train one model."""
     from thinwire import training
     from thinwire.cli import inputs, printing
 
     method = inputs.build_method(recipe)
     problem = inputs.build_problem(data, source, budget.seed)
-    result = training.run(
-        problem, method, step=step, momentum=momentum, alpha=alpha, **vars(budget), progress=True
-    )
+    result = training.run(problem, method, **vars(steps), **vars(budget), progress=True)
     if json:
         printing.print_json(result.summary())
     else:
@@ -72,38 +71,45 @@ def sweep(
     *,
     source: DataOptions = DataOptions(),
     recipe: MethodOptions = MethodOptions(),
-    step: Annotated[str, Parameter(group=METHOD)] = "2^-12..2^3",
-    momentum: Annotated[str | None, Parameter(group=METHOD)] = None,
-    alpha: Annotated[str | None, Parameter(group=METHOD)] = None,
+    grids: GridOptions = GridOptions(),
     budget: BudgetOptions = BudgetOptions(),
-    jobs: Annotated[int | None, Parameter(group=BUDGET)] = None,
+    seeds: Seeds = 1,
+    jobs: Jobs = None,
     json: Json = False,
 ) -> int:
     """Run one method over a grid of settings.
 
-    Args:
-        step: Powers of two (2^-12..2^3) or a comma list (0.1,0.3,1).
-        momentum: A grid of the same kind.
-        alpha: A grid of the same kind.
-        jobs: How many processes to use. By default a long sweep uses every core.
+    --compressor, --downlink, --server and --schedule take comma lists here too.
     """
     from thinwire import training
     from thinwire.cli import inputs, printing
 
-    method = inputs.build_method(recipe)
+    methods = inputs.build_variants(recipe)
     problem = inputs.build_problem(data, source, budget.seed)
     swept = training.sweep(
-        problem,
-        method,
-        step=step,
-        momentum=momentum,
-        alpha=alpha,
-        **vars(budget),
-        jobs=jobs,
-        progress=True,
+        problem, methods, **vars(grids), **vars(budget), seeds=seeds, jobs=jobs, progress=True
     )
     if json:
         printing.print_json(swept.summary())
     else:
-        printing.print_sweep(problem, method, swept)
+        printing.print_sweep(problem, methods, swept)
+    return 0
+
+
+@app.command(sort_key=9)
+def methods(*, json: Json = False) -> int:
+    """List the catalogue, with each entry's parts and source."""
+    from thinwire.cli import printing
+    from thinwire.methods.catalogue import CATALOGUE
+
+    entries = [
+        {"name": name} | {part: str(value) for part, value in recipe._asdict().items()}
+        for name, recipe in CATALOGUE.items()
+    ]
+    if json:
+        printing.print_json({"methods": entries})
+    else:
+        columns = ["name", "estimator", "exchange", "compressor", "source"]
+        rows = [[entry[column] for column in columns] for entry in entries]
+        printing.print_table([[column.title() for column in columns], *rows])
     return 0

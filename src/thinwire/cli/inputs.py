@@ -1,30 +1,51 @@
 """From options to a problem and a method."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from thinwire.cli.options import DataOptions, MethodOptions
-from thinwire.cli.plugins import resolve
+from thinwire.cli.plugins import names_code, resolve
 from thinwire.data.dataset import Dataset, check_alike, stack
 from thinwire.data.scaling import Scaling
 from thinwire.data.sources import load_all
 from thinwire.data.splits import hold_out, split
 from thinwire.errors import InputError, look_up, naming
-from thinwire.methods import catalogue
+from thinwire.methods import assembly
 from thinwire.methods.method import Method
-from thinwire.problems.linear import LinearProblem
+from thinwire.problems.base import Problem
 from thinwire.problems.models import MODELS, infer_model
 
 DEFAULT_CLIENTS = 10
+_LISTED_PARTS = ("compressor", "downlink", "server", "schedule")
 
 
 def build_method(options: MethodOptions) -> Method:
-    parts = {name: resolve(value) for name, value in vars(options).items()}
-    return catalogue.method(parts.pop("method"), **parts)
+    parts = {name: resolve(value) for name, value in vars(options).items() if value is not None}
+    name = parts.pop("method", None)
+    if not isinstance(name, Method):
+        return assembly.method(name, **parts)
+    if parts:
+        raise InputError(f"{options.method} is a whole method, so set its {min(parts)} there.")
+    return name
 
 
-def build_problem(sources: Sequence[str], options: DataOptions, seed: int) -> LinearProblem:
+def build_variants(options: MethodOptions) -> list[Method]:
+    """A method for every combination of the parts that are given as comma lists."""
+    given = {part: getattr(options, part) for part in _LISTED_PARTS}
+    lists = [
+        [(part, item.strip()) for item in text.split(",")] for part, text in given.items() if text
+    ]
+    return [build_method(replace(options, **dict(choice))) for choice in product(*lists)]
+
+
+def build_problem(sources: Sequence[str], options: DataOptions, seed: int) -> Problem:
+    if len(sources) == 1 and names_code(sources[0]):
+        if options != DataOptions():
+            raise InputError(f"{sources[0]} is a whole problem, so it takes no data options.")
+        return resolve(sources[0])
     model = None if options.model is None else look_up("model", options.model, MODELS)
     clients, test = _clients_and_test(sources, options, seed)
     scaling = Scaling.fit(clients, scale=not options.no_scale, intercept=not options.no_intercept)

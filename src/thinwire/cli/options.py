@@ -11,6 +11,10 @@ BUDGET = Group("Budget", sort_key=3)
 OUTPUT = Group("Output", sort_key=4)
 
 Json = Annotated[bool, Parameter(group=OUTPUT, help="Print one JSON object and nothing else.")]
+Seeds = Annotated[int, Parameter(group=BUDGET, help="Repeat with so many seeds, from --seed on.")]
+Jobs = Annotated[
+    int | None, Parameter(group=BUDGET, help="Processes to use. Long work takes every core.")
+]
 
 
 @Parameter(name="*", group=DATA)
@@ -43,18 +47,58 @@ class DataOptions:
 @Parameter(name="*", group=METHOD)
 @dataclass(frozen=True, kw_only=True)
 class MethodOptions:
-    method: str = "default"
-    """A name from the catalogue, such as diana-rr."""
+    method: str | None = None
+    """A name that `thinwire methods` lists, such as diana-rr. Any part can be FILE.py:NAME."""
+    estimator: str | None = None
+    """Replaces the method's, such as saga or local-sampled."""
+    exchange: str | None = None
+    """Replaces the method's, such as diana or ef21."""
     compressor: str | None = None
-    """For the uplink, such as rotated:2, rand-k:2% or none; or your own, as FILE.py:NAME."""
+    """For the uplink, such as rotated:2, rand-k:2% or none."""
     downlink: str | None = None
     """The same for the downlink."""
     server: str | None = None
     """The server's step: descent or adam."""
-    schedule: str = "constant"
+    schedule: str | None = None
     """constant, cosine, or inverse:S or inverse-sqrt:S from epoch S on."""
     batch: str | None = None
     """Rows (32, the default) or a share of each client's rows (10%)."""
+    sampling: str | None = None
+    """with-replacement (the default), without-replacement or importance."""
+    noise: float | None = None
+    """Add Gaussian noise of this deviation to each gradient."""
+    probability: float | None = None
+    """Of L-SVRG's or MARINA's coin."""
+    local_epochs: int | None = None
+    """Passes that a client makes between exchanges, in a method with local steps."""
+    participation: str | None = None
+    """How many clients take part in a round, or a share of them."""
+
+
+@Parameter(name="*", group=METHOD)
+@dataclass(frozen=True, kw_only=True)
+class StepOptions:
+    step: str = "auto"
+    """The server's step: a number, or auto."""
+    local_step: str = "auto"
+    """The same for the clients' own steps."""
+    momentum: str | None = None
+    """The server's momentum. Published methods have none."""
+    alpha: str | None = None
+    """The rate at which DIANA's shifts learn. 1/(1 + ω) by default."""
+
+
+@Parameter(name="*", group=METHOD)
+@dataclass(frozen=True, kw_only=True)
+class GridOptions:
+    step: str = "2^-12..2^3"
+    """Powers of two, or a comma list such as 0.1,0.3,1."""
+    local_step: str | None = None
+    """A grid of the same kind."""
+    momentum: str | None = None
+    """A grid of the same kind."""
+    alpha: str | None = None
+    """A grid of the same kind."""
 
 
 @Parameter(name="*", group=BUDGET)

@@ -1,20 +1,40 @@
-"""Users' own parts, named on the command line as FILE.py:NAME."""
+"""Users' own parts and problems, named on the command line as FILE.py:NAME."""
 
 import runpy
+import sys
+import traceback
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from thinwire.errors import InputError, look_up
 
 
-def resolve(option: object) -> Any:
+def names_code(option: object) -> bool:
+    return isinstance(option, str) and (option.endswith(".py") or ".py:" in option)
+
+
+def resolve(option: Any) -> Any:
     """The object that `FILE.py:NAME` names. Any other option is returned as it is."""
-    if not isinstance(option, str) or not (option.endswith(".py") or ".py:" in option):
+    if not names_code(option):
         return option
     file, _, name = option.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(f"Say which name to take from the file, as in {option}:NAME.")
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}.")
-    defined = runpy.run_path(file)
-    return look_up(f"name in {file}:", name, {k: v for k, v in defined.items() if k[0] != "_"})
+    return look_up(f"name in {file}:", name, _definitions(Path(file).resolve()))
+
+
+@cache
+def _definitions(file: Path) -> Mapping[str, Any]:
+    sys.path.append(str(file.parent))  # As for a script, its neighbours can be imported.
+    try:
+        defined = runpy.run_path(str(file))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
+        where = f"{file.name}{lines[-1] if lines else ''}"
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+    return {name: value for name, value in defined.items() if not name.startswith("_")}

@@ -4,8 +4,10 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from thinwire.methods.estimators import Batched
+from thinwire.amounts import count, size
+from thinwire.methods.assembly import options_of
 from thinwire.methods.method import Method
+from thinwire.problems.base import Problem
 from thinwire.problems.linear import LinearProblem
 from thinwire.problems.models import Classifier
 from thinwire.results.result import Result, Sweep
@@ -15,25 +17,14 @@ def print_json(summary: dict[str, Any]) -> None:
     print(json.dumps(summary, allow_nan=False))
 
 
-def count(number: float, noun: str) -> str:
-    return f"{round(number, 2):,.15g} {noun}{'s' * (number != 1)}"
-
-
-def size(nbytes: float) -> str:
-    """
-    >>> size(18), size(9_800), size(999_999), size(157e6)
-    ('18 B', '9.8 kB', '1 MB', '157 MB')
-    """
-    for power, unit in enumerate(["B", "kB", "MB", "GB"]):
-        if nbytes < 999.5 * 1000**power:
-            return f"{nbytes / 1000**power:.3g} {unit}"
-    return f"{nbytes / 1e12:,.1f} TB"
-
-
+_PARTS = ("method", "compressor", "downlink", "server", "schedule")
 _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    **{part: (part.title(), str) for part in _PARTS},
     "step": ("Step", "{:.6g}".format),
+    "local_step": ("Local step", "{:.6g}".format),
     "momentum": ("Momentum", "{:.4g}".format),
     "alpha": ("Alpha", "{:.4g}".format),
+    "seed": ("Seed", str),
     "status": ("Status", str),
     "rounds": ("Rounds", "{:,}".format),
     "loss": ("Loss", "{:.9g}".format),
@@ -41,15 +32,23 @@ _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "grad_norm": ("Gradient", "{:.2e}".format),
     "train_accuracy": ("Train", "{:.2%}".format),
     "test_accuracy": ("Test", "{:.2%}".format),
-    "train_r2": ("Train R²", "{:.4f}".format),
-    "test_r2": ("Test R²", "{:.4f}".format),
+    "train_r2": ("Train R²", "{:.4g}".format),
+    "test_r2": ("Test R²", "{:.4g}".format),
     "bytes_total": ("Bytes", size),
 }
-_SETTINGS = ("step", "momentum", "alpha")
+_SETTINGS = ("step", "local_step", "momentum", "alpha")
+_USUAL_OPTIONS = {
+    "batch": None,
+    "sampling": "with-replacement",
+    "noise": None,
+    "probability": None,
+    "local_epochs": 1,
+    "participation": None,
+}
 _ENDINGS = {"converged": "converged", "budget": "stopped at the budget", "diverged": "diverged"}
 
 
-def print_run(problem: LinearProblem, method: Method, result: Result) -> None:
+def print_run(problem: Problem, method: Method, result: Result) -> None:
     ending = (
         f"{_ENDINGS[result.status]} after {count(result.rounds, 'round')} "
         f"({count(result.epochs, 'epoch')}) in {result.seconds:.2f} s"
@@ -70,8 +69,8 @@ def print_run(problem: LinearProblem, method: Method, result: Result) -> None:
     _print_labelled(lines)
 
 
-def print_sweep(problem: LinearProblem, method: Method, sweep: Sweep) -> None:
-    _print_labelled(_introduction(problem, method))
+def print_sweep(problem: Problem, methods: Sequence[Method], sweep: Sweep) -> None:
+    _print_labelled(_introduction(problem, methods[0])[: 3 if len(methods) == 1 else 2])
     best = sweep.best
     print()
     print_runs(sweep.runs, best)
@@ -90,7 +89,7 @@ def print_runs(runs: Sequence[Result], best: Result) -> None:
 
     def shown(name: str) -> bool:
         values = {getattr(run, name) for run in runs}
-        return len(values) > 1 if name in _SETTINGS[1:] else values != {None}
+        return len(values) > 1 if name in (*_PARTS, *_SETTINGS[1:], "seed") else values != {None}
 
     names = list(filter(shown, _FORMATS))
     rows = [["*" * (run is best), *(_cell(run, name) for name in names)] for run in runs]
@@ -112,16 +111,23 @@ def divergence(result: Result) -> str:
     )
 
 
-def _introduction(problem: LinearProblem, method: Method) -> list[tuple[str, str]]:
-    data = f"{count(len(problem.data), 'row')} on {count(len(problem.sizes), 'client')}"
-    if problem.test is not None:
+def _introduction(problem: Problem, method: Method) -> list[tuple[str, str]]:
+    data = f"{count(problem.sizes.sum(), 'row')} on {count(len(problem.sizes), 'client')}"
+    model = [problem.name, count(problem.dimension, "weight")]
+    if problem.penalty.strength:
+        model.append(str(problem.penalty))
+    if isinstance(problem, LinearProblem) and problem.test is not None:
         data += f", {len(problem.test):,} held out"
-    model = [problem.name, count(problem.dimension, "weight"), str(problem.penalty)]
     if isinstance(problem, Classifier):
         model.insert(1, f"{len(problem.classes):,} classes")
     parts = [method.name, f"{method.compressor} up", f"{method.downlink} down"]
-    if isinstance(method.estimator, Batched):
-        parts.append(f"batch {method.estimator.batch}")
+    options = options_of(method.estimator) | options_of(method.exchange)
+    options["participation"] = method.participation
+    parts += [
+        f"{name.replace('_', ' ')} {options[name]}"
+        for name, usual in _USUAL_OPTIONS.items()
+        if options.get(name) not in (None, usual)
+    ]
     parts += [
         str(p) for p in (method.server, method.schedule) if str(p) not in ("descent", "constant")
     ]
@@ -129,13 +135,11 @@ def _introduction(problem: LinearProblem, method: Method) -> list[tuple[str, str
 
 
 def _traffic(result: Result) -> str:
-    sent = f"{size(result.bytes_up)} up and {size(result.bytes_down)} down, per client"
+    sent = f"{size(result.bytes_up)} up and {size(result.bytes_down)} down per client"
     if result.bytes_total >= result.bytes_float32:
         return sent
     saving = result.bytes_float32 / result.bytes_total
-    return (
-        f"{sent}; float32 would send {size(result.bytes_float32 / 2)} each way, {saving:.1f}× that"
-    )
+    return f"{sent}: {saving:.1f}× less than float32's {size(result.bytes_float32)} in all"
 
 
 def _cell(result: Result, name: str) -> str:

@@ -1,7 +1,7 @@
 """Testing by Monte Carlo whether a compressor keeps its declared mean, variance and size."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from thinwire.arrays import Array
 from thinwire.compressors import specs
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.message import Codec
-from thinwire.errors import InputError, whole_number
+from thinwire.errors import InputError, positive_number, whole_number
 from thinwire.randomness import Draws
 
 _GROUPS = 64
@@ -55,7 +55,7 @@ class CompressorCheck:
 
 def check_compressor(
     compressor: str | Compressor,
-    sizes: Iterable[int] = (1, 7, 100),
+    sizes: Sequence[int] | int | None = None,
     *,
     trials: int = 2000,
     tolerance: float = 0.01,
@@ -63,26 +63,52 @@ def check_compressor(
 ) -> CompressorCheck:
     """Send Gaussian, spiky, constant, zero, tiny and huge vectors through real bytes, many times.
 
-    A fault is reported only when it is well outside the noise of the trials. `tolerance` is the
-    bias, relative to the vector's norm, that still counts as none.
+    A fault is reported only when it is well outside the noise; a hint of bias gets up to 16 times
+    the `trials`. `tolerance` is the bias, relative to the vector's norm, that still counts as none.
+    The `sizes` are by default those of 1, 7 and 100 that the compressor takes.
 
     >>> print(check_compressor("natural", [10]))
     natural keeps its mean, variance and size on 7 vectors.
     """
-    tested, cases = specs.compressor(compressor), []
+    tested = specs.compressor(compressor)
     whole_number("The number of trials", trials)
-    for size in sizes:
-        # A large variance comes from rare events, which take more trials to be seen.
-        needed = max(trials, 100 * (1 + tested.variance(whole_number("A size", size))))
-        for name, vector in _vectors(size, seed):
-            try:
-                with np.errstate(all="ignore"):
-                    errors = _errors(tested, vector, math.ceil(needed / _GROUPS), seed)
-                    measured = _judge(tested, size, *errors, tolerance)
-            except InputError as error:
-                measured = (math.nan, math.nan, (str(error),))
-            cases.append(Case(name, size, *measured))
+    positive_number("The tolerance", tolerance, or_zero=True)
+    if sizes is None:
+        sizes = [size for size in (1, 7) if _fits(tested, size)] + [100]
+    lengths = [whole_number("A size", size) for size in np.atleast_1d(np.array(sizes, object))]
+    if not lengths:
+        raise InputError("There are no sizes to check.")
+    cases = [
+        _check_case(tested, name, vector, trials, tolerance, seed)
+        for size in lengths
+        for name, vector in _vectors(size, seed)
+    ]
     return CompressorCheck(str(tested), cases)
+
+
+def _fits(compressor: Compressor, size: int) -> bool:
+    try:
+        compressor.layout(size)
+    except InputError:
+        return False
+    return True
+
+
+def _check_case(
+    compressor: Compressor, name: str, vector: Array, trials: int, tolerance: float, seed: int
+) -> Case:
+    # A large variance comes from rare events, which take more trials to be seen.
+    count = math.ceil(max(trials, 100 * (1 + compressor.variance(len(vector)))) / _GROUPS)
+    try:
+        with np.errstate(all="ignore"):
+            for factor in (1, 4, 16):
+                errors = _errors(compressor, vector, factor * count, seed)
+                bias, variance, faults, in_doubt = _judge(compressor, *errors, tolerance)
+                if faults or not in_doubt:
+                    break
+    except InputError as error:
+        return Case(name, len(vector), math.nan, math.nan, (str(error),))
+    return Case(name, len(vector), bias, variance, faults)
 
 
 def _vectors(size: int, seed: int) -> Iterator[tuple[str, Array]]:
@@ -120,18 +146,20 @@ def _errors(compressor: Compressor, vector: Array, count: int, seed: int) -> tup
 
 
 def _judge(
-    compressor: Compressor, size: int, means: Array, squares: Array, tolerance: float
-) -> tuple[float, float, tuple[str, ...]]:
+    compressor: Compressor, means: Array, squares: Array, tolerance: float
+) -> tuple[float, float, tuple[str, ...], bool]:
+    """The bias, the variance, the faults, and whether more trials might show a bias."""
     # Noise is independent between groups, so each product of two groups' means estimates ‖bias‖².
     pairs = np.triu_indices(_GROUPS, 1)
     centred = means - means.mean(axis=0)
     squared_bias = (means @ means.T)[pairs].mean()
     noise = (centred @ centred.T)[pairs].std() / math.sqrt(len(pairs[0]))
     bias, variance = math.sqrt(max(squared_bias, 0)), float(squares.mean())
-    declared, faults = compressor.variance(size), []
+    declared, faults = compressor.variance(means.shape[1]), []
     if compressor.unbiased and squared_bias > tolerance**2 + _BIAS_ERRORS * noise:
         faults.append(f"its mean is off by {bias:.1%}, though it is declared unbiased.")
     slack = _VARIANCE_ERRORS * squares.std() / math.sqrt(len(squares))
     if variance > declared * (1 + _ROUNDING) + slack + _ROUNDING**2:
         faults.append(f"its variance is {variance:.4g}, above the declared {declared:.4g}.")
-    return bias, variance, tuple(faults)
+    in_doubt = compressor.unbiased and squared_bias > tolerance**2 + noise
+    return bias, variance, tuple(faults), in_doubt

@@ -15,12 +15,15 @@ from thinwire.randomness import Draws
 Encode = Callable[[Array, np.random.Generator], bytes]
 Decode = Callable[[bytes, int, np.random.Generator], Array]
 
+_DIVERGED = 1e33
+"""A little past this, sums of values overflow float32."""
+
 
 def custom_compressor(
     encode: Encode,
     decode: Decode,
     *,
-    nbytes: Callable[[int], int],
+    nbytes: Callable[[int], int] | int,
     variance: Callable[[int], float] | float,
     unbiased: bool = True,
     name: str = "custom",
@@ -31,11 +34,13 @@ def custom_compressor(
         encode: `encode(x, rng)` returns the bytes for one vector.
         decode: `decode(data, d, rng)` returns the vector of length d. Its `rng` starts in the same
             state as the one that `encode` had, so shared random choices cost no bytes.
-        nbytes: The length of those bytes, given d.
+        nbytes: The length of those bytes, as a number or given d.
         variance: ω with E‖Q(x) − x‖² ≤ ω‖x‖², as a number or given d.
         unbiased: Whether E Q(x) = x. If not, ω must be below 1.
         name: For summaries and results.
     """
+    if not (callable(encode) and callable(decode)):
+        raise InputError("encode and decode must be functions.")
     return _Custom(name, encode, decode, nbytes, variance, unbiased)
 
 
@@ -44,7 +49,7 @@ class _Custom(Compressor):
     name: str
     to_bytes: Encode
     from_bytes: Decode
-    declared_bytes: Callable[[int], int]
+    declared_bytes: Callable[[int], int] | int
     declared_variance: Callable[[int], float] | float
     declared_unbiased: bool
 
@@ -56,7 +61,7 @@ class _Custom(Compressor):
         return self.declared_unbiased
 
     def layout(self, size: int) -> Layout:
-        length = whole_number(f"The nbytes of {self}", self.declared_bytes(size))
+        length = whole_number(f"The nbytes of {self}", _given(self.declared_bytes, size))
         return {"data": Numbers(length, "u1")}
 
     def encode(self, vectors: Array, draws: Draws) -> Fields:
@@ -64,8 +69,8 @@ class _Custom(Compressor):
         data = np.empty((*vectors.shape[:2], self.nbytes(size)), np.uint8)
         for lane, stacked in enumerate(vectors):
             for m, rng in enumerate(draws.generators()):
-                # A lane that has diverged sends zeros: the user's function need not cope with NaN.
-                vector = np.where(np.isfinite(stacked[m]).all(), stacked[m], 0.0)
+                # A lane that has diverged sends zeros: the user's function need not cope with it.
+                vector = np.where(np.abs(stacked[m]).max() < _DIVERGED, stacked[m], 0.0)
                 data[lane, m] = np.frombuffer(self._checked(vector, rng), np.uint8)
         return {"data": data}
 
@@ -80,8 +85,7 @@ class _Custom(Compressor):
         return Dense(values)
 
     def variance(self, size: int) -> float:
-        declared = self.declared_variance
-        value = declared(size) if callable(declared) else declared
+        value = _given(self.declared_variance, size)
         if (
             positive_number(f"The variance of {self}", value, or_zero=True) >= 1
             and not self.unbiased
@@ -99,3 +103,7 @@ class _Custom(Compressor):
                 f"but encoded {len(data):,}."
             )
         return data
+
+
+def _given(declared: Callable[[int], float] | float, size: int) -> float:
+    return declared(size) if callable(declared) else declared

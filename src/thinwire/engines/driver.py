@@ -72,8 +72,9 @@ class Driver:
         return Reading(
             rounds=engine.rounds,
             epochs=engine.rounds / engine.plan.rounds_per_epoch,
-            bytes_up=engine.bytes_up / clients,
-            bytes_down=engine.bytes_down / clients,
+            bytes_up=engine.traffic.up / clients,
+            bytes_down=engine.traffic.down / clients,
+            spent=engine.rounds / self.last_round,
             metrics=metrics,
             in_detail=in_detail,
         )
@@ -103,20 +104,22 @@ class Driver:
         self.engine.keep(np.flatnonzero(going))
 
     def _result(self, i: int, status: Status, final: Reading, trace: dict[str, Array]) -> Result:
-        engine, setting = self.engine, self.engine.plan.lanes.settings[i]
+        engine, plan = self.engine, self.engine.plan
         measured = {name: _finite(values[i]) for name, values in final.metrics.items()}
         return Result(
             status=status,
             method=engine.method.name,
             compressor=str(engine.method.compressor),
             downlink=str(engine.method.downlink),
-            seed=engine.plan.seed,
-            **vars(setting),
+            server=str(engine.method.server),
+            schedule=str(engine.method.schedule),
+            seed=plan.seed,
+            **vars(plan.lanes.settings[i]),
             rounds=final.rounds,
             epochs=final.epochs,
             bytes_up=final.bytes_up,
             bytes_down=final.bytes_down,
-            bytes_float32=2 * 4 * engine.problem.dimension * final.rounds,
+            bytes_float32=2 * 4 * plan.dimension * engine.traffic.replies / len(plan.weights),
             seconds=time.perf_counter() - self._started,
             x=engine.x[i].copy(),
             trace=trace,

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from thinwire.arrays import Array
+from thinwire.arrays import Array, namespace
 from thinwire.compressors.message import Message
-from thinwire.methods.cohort import Cohort
+from thinwire.engines.traffic import Traffic
+from thinwire.methods.cohort import Cohort, Roster
 from thinwire.methods.halves import ClientHalf, ServerHalf
 from thinwire.methods.lanes import Lanes
 from thinwire.methods.method import Method
@@ -24,14 +25,14 @@ class Simulator:
         self.problem = problem
         self.method = method
         self.plan = plan
-        self.clients = ClientHalf(method, plan, start)
+        self.clients = ClientHalf(method, plan, problem, start)
         self.server = ServerHalf(method, plan, start.copy())
         self.rounds = 0
-        self.bytes_up = 0
-        """Summed over all clients, for one lane; `bytes_down` likewise."""
-        self.bytes_down = 0
-        self._everyone = np.arange(len(problem.sizes))
-        self._cohorts = self._form_cohorts(self._everyone)
+        self.traffic = Traffic(plan)
+        self._roster = Roster(problem)
+        self._all_cohorts = self._form_cohorts(plan.everyone)
+        for cohort in self._all_cohorts:
+            self.clients.start(cohort, Round(plan, 0, cohort.clients))
 
     @property
     def x(self) -> Array:
@@ -39,11 +40,11 @@ class Simulator:
         return self.server.x[:, 0]
 
     def run_round(self) -> None:
-        round = Round(self.plan, self.rounds, self._everyone)
-        broadcast = self.server.step(self._replies(), round)
+        round = Round(self.plan, self.rounds, self.plan.participants(self.rounds))
+        broadcast = self.server.step(self._replies(round.clients), round)
         self.clients.receive(broadcast)
-        self.bytes_down += broadcast.nbytes * len(self._everyone)
         self.rounds += 1
+        self.traffic.count_broadcast(broadcast, self.rounds)
 
     def keep(self, lanes: Array) -> None:
         """Drop all lanes but these."""
@@ -52,19 +53,34 @@ class Simulator:
         for state in (*self.clients.state.values(), *self.server.state.values()):
             for name, array in state.items():
                 state[name] = array[lanes]
+        if len(lanes):
+            self._all_cohorts = self._form_cohorts(self.plan.everyone, self._all_cohorts)
 
-    def _replies(self) -> Iterator[Message]:
-        for cohort in self._cohorts:
+    def _replies(self, participants: Array) -> Iterator[Message]:
+        everyone = self.plan.participation is None
+        for cohort in self._all_cohorts if everyone else self._form_cohorts(participants):
             round = Round(self.plan, self.rounds, cohort.clients)
             proposal = self.clients.propose(cohort, round)
             self.clients.commit(cohort, round, proposal)
-            self.bytes_up += proposal.message.nbytes * len(cohort.clients)
+            self.traffic.count_replies(proposal.message, len(cohort.clients))
+            if not self.problem.loss_reveals_overflow:
+                self._spoil_lanes_not_finite(proposal.gradient)
             yield proposal.message
 
-    def _form_cohorts(self, clients: Array) -> list[Cohort]:
-        rows = self.problem.sizes[clients] / self.plan.rounds_per_epoch
-        floats = len(self.plan.lanes) * (
-            self.problem.dimension + rows * self.problem.floats_per_row
-        )
-        cuts = np.flatnonzero(np.diff(np.cumsum(floats) // COHORT_FLOATS)) + 1
-        return [Cohort(self.problem, members) for members in np.split(clients, cuts)]
+    def _spoil_lanes_not_finite(self, g: Array) -> None:
+        """A sparsifier can drop an infinity, and the run would go on as if all were well."""
+        xp = namespace(g)
+        self.server.x[~xp.isfinite(xp.sum(g, axis=(1, 2)))] = np.nan
+
+    def _form_cohorts(self, clients: Array, old: list[Cohort] | None = None) -> list[Cohort]:
+        problem = self.problem
+        rows = problem.sizes[clients] / self.plan.batches
+        floats = len(self.plan.lanes) * (problem.dimension + rows * problem.floats_per_row)
+        if floats.sum() <= COHORT_FLOATS:
+            groups = [clients]
+        else:
+            cuts = np.flatnonzero(np.diff(np.cumsum(floats) // COHORT_FLOATS)) + 1
+            groups = np.split(clients, cuts)
+        if old is not None and len(old) == len(groups):
+            return old
+        return [Cohort(self._roster, members) for members in groups]

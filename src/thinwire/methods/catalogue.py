@@ -2,21 +2,17 @@
 
 from typing import NamedTuple
 
-from thinwire.amounts import Amount
-from thinwire.compressors import specs
-from thinwire.compressors.base import Compressor
-from thinwire.compressors.floats import FLOAT32
-from thinwire.errors import look_up
-from thinwire.methods import schedules
-from thinwire.methods.downlink import Downlink
+from thinwire.methods.diana import Diana, DianaMirrored, DianaPerBatch, Scaffold
 from thinwire.methods.estimators import Estimator, Full, Reshuffled, Sampled
-from thinwire.methods.exchange import Diana, DianaPerBatch, Direct, Exchange
-from thinwire.methods.method import Method
-from thinwire.methods.schedules import Schedule
-from thinwire.methods.server_steps import SERVER_STEPS, Descent, ServerStep
+from thinwire.methods.exchange import Direct, Exchange
+from thinwire.methods.local import Local
+from thinwire.methods.server_steps import Descent, ServerStep
+from thinwire.methods.tracking import Ef21, Marina
+from thinwire.methods.variance_reduction import LSvrg, Saga
 
 _LR = "Li & Richtárik 2020"
 _S24 = "Sadiev et al. 2024"
+_EF21 = "Richtárik, Sokolov & Fatkhullin 2021"
 _RAND_K = "rand-k:5%"
 
 
@@ -25,7 +21,7 @@ class Recipe(NamedTuple):
     exchange: Exchange
     compressor: str
     source: str
-    downlink: str | None = None
+    downlink: str = "none"
     server: ServerStep = Descent()
 
 
@@ -33,48 +29,43 @@ CATALOGUE = {
     "default": Recipe(Full(), Diana(), "rotated:1", "thinwire", "rotated:1", Descent(0.9)),
     "gd": Recipe(Full(), Direct(), "none", _LR),
     "sgd": Recipe(Sampled(), Direct(), "none", _LR),
-    "rr": Recipe(Reshuffled(), Direct(), "none", _S24),
+    "l-svrg": Recipe(LSvrg(), Direct(), "none", _LR),
+    "saga": Recipe(Saga(), Direct(), "none", _LR),
     "dc-gd": Recipe(Full(), Direct(), _RAND_K, _LR),
     "dc-sgd": Recipe(Sampled(), Direct(), _RAND_K, _LR),
+    "dc-lsvrg": Recipe(LSvrg(), Direct(), _RAND_K, _LR),
+    "dc-saga": Recipe(Saga(), Direct(), _RAND_K, _LR),
     "diana-gd": Recipe(Full(), Diana(), _RAND_K, _LR),
     "diana-sgd": Recipe(Sampled(), Diana(), _RAND_K, _LR),
+    "diana-lsvrg": Recipe(LSvrg(), Diana(), _RAND_K, _LR),
+    "diana-saga": Recipe(Saga(), Diana(), _RAND_K, _LR),
+    "qsgd": Recipe(Sampled(), Direct(), _RAND_K, "Alistarh et al. 2017; the same as dc-sgd"),
+    "diana": Recipe(Sampled(), Diana(), _RAND_K, "Mishchenko et al. 2019; the same as diana-sgd"),
+    "rr": Recipe(Reshuffled(), Direct(), "none", _S24),
     "q-rr": Recipe(Reshuffled(), Direct(), _RAND_K, _S24),
     "diana-rr": Recipe(Reshuffled(once=True), DianaPerBatch(), _RAND_K, _S24),
     "diana-rr-1s": Recipe(Reshuffled(), Diana(), _RAND_K, _S24),
+    "q-nastya": Recipe(Local(Reshuffled()), Direct(), _RAND_K, _S24),
+    "q-nastya-pp": Recipe(Local(Reshuffled()), Direct(), _RAND_K, _S24),
+    "diana-nastya": Recipe(Local(Reshuffled()), Diana(), _RAND_K, _S24),
+    "diana-nastya-pp": Recipe(Local(Reshuffled()), DianaMirrored(), _RAND_K, _S24),
+    "nastya": Recipe(Local(Reshuffled()), Direct(), "none", "Malinovsky et al. 2022"),
+    "fedrr": Recipe(Local(Reshuffled(), tied=True), Direct(), "none", "Mishchenko et al. 2021"),
+    "fedavg": Recipe(Local(Sampled(), tied=True), Direct(), "none", "McMahan et al. 2017"),
+    "fedpaq": Recipe(Local(Sampled(), tied=True), Direct(), _RAND_K, "Reisizadeh et al. 2020"),
+    "fedcom": Recipe(Local(Sampled()), Direct(), _RAND_K, "Haddadpour et al. 2021"),
+    "scaffold": Recipe(Local(Sampled()), Scaffold(), "none", "Karimireddy et al. 2020"),
+    "ef21": Recipe(Full(), Ef21(), _RAND_K, _EF21),
+    "ef21-sgd": Recipe(Sampled(), Ef21(), _RAND_K, _EF21),
+    "marina": Recipe(Full(), Marina(), _RAND_K, "Gorbunov et al. 2021"),
 }
-CATALOGUE |= {"qsgd": CATALOGUE["dc-sgd"], "diana": CATALOGUE["diana-sgd"]}
 
-
-def method(
-    name: str = "default",
-    *,
-    compressor: str | Compressor | None = None,
-    downlink: str | Compressor | None = None,
-    batch: int | str | None = None,
-    server: str | ServerStep | None = None,
-    schedule: str | Schedule = "constant",
-) -> Method:
-    """A method from the catalogue, with any of its parts changed.
-
-    >>> print(method("diana-rr", compressor="rand-k:2%", batch="10%").exchange)
-    DIANA per batch
-    """
-    name = str(name).lower()
-    recipe = look_up("method", name, CATALOGUE)
-    estimator = recipe.estimator
-    if batch is not None:
-        estimator = estimator.with_batch(Amount.parse(batch, "The batch"))
-    uplink = specs.compressor(compressor or recipe.compressor)
-    if downlink is None:
-        downlink = uplink if uplink.lossless else recipe.downlink or FLOAT32
-    if isinstance(server, str):
-        server = look_up("server step", server, SERVER_STEPS)
-    return Method(
-        name,
-        estimator,
-        recipe.exchange,
-        uplink,
-        server or recipe.server,
-        schedules.schedule(schedule),
-        Downlink(specs.compressor(downlink)),
+ESTIMATORS = {
+    str(part): part
+    for part in (
+        *(Full(), Sampled(), Reshuffled(), Reshuffled(once=True), LSvrg(), Saga()),
+        *(Local(Full()), Local(Sampled()), Local(Reshuffled())),
     )
+}
+
+EXCHANGES = {str(recipe.exchange): recipe.exchange for recipe in CATALOGUE.values()}

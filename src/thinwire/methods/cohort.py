@@ -1,4 +1,4 @@
-"""A cohort: clients that are handled together, and the batches that they can draw."""
+"""Cohorts: clients that are handled together, and the batches that they can draw."""
 
 from functools import cached_property
 
@@ -6,105 +6,89 @@ import numpy as np
 
 from thinwire.amounts import Amount
 from thinwire.arrays import Array
-from thinwire.jit import kernel
+from thinwire.errors import unknown
+from thinwire.methods import sampling
+from thinwire.methods.plan import Round
 from thinwire.problems.base import Batch, Problem, Selection
-from thinwire.randomness import Draws, below
+from thinwire.randomness import Draws
+
+SAMPLINGS = ("with-replacement", "without-replacement", "importance")
+
+
+class Roster:
+    """A problem's clients, and what their cohorts share. All of it is a cache, never state."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.order = np.empty(problem.sizes.sum(), np.int64)
+        self.order_keys = np.zeros(len(problem.sizes), np.uint64)
+        self.taken = np.zeros(len(self.order), bool)
+        self._counts: dict[int | str | Amount, Array] = {}
+
+    def counts(self, batch: int | str | Amount) -> Array:
+        """`[clients]`: the rows in a batch of this size."""
+        if batch not in self._counts:
+            self._counts[batch] = Amount.parse(batch, "The batch").of_each(self.problem.sizes)
+        return self._counts[batch]
+
+    @cached_property
+    def importance(self) -> tuple[Array, Array]:
+        """Each row's chance within its client, in proportion to L_mj, and their running sums."""
+        smoothness = np.maximum(self.problem.row_smoothness, np.finfo(float).tiny)
+        chances = [own / own.sum() for own in np.split(smoothness, self.problem.first_rows[1:])]
+        return np.concatenate(chances), np.concatenate([own.cumsum() for own in chances])
 
 
 class Cohort:
-    """Some clients, in ascending order. What a cohort remembers is a cache, never state."""
+    """Some clients, in ascending order. In one round, asking twice gives the same batch."""
 
-    def __init__(self, problem: Problem, clients: Array) -> None:
-        self.problem = problem
+    def __init__(self, roster: Roster, clients: Array) -> None:
+        self.roster = roster
+        self.problem = roster.problem
         self.clients = clients
         consecutive = clients[-1] - clients[0] == len(clients) - 1
         self.index = slice(clients[0], clients[-1] + 1) if consecutive else clients
-        self.sizes = problem.sizes[clients]
-        self.first_rows = problem.first_rows[clients]
-        self._shuffle: tuple[object, Array] = (None, clients)
-        self._kept: dict[tuple[int, int], Batch] = {}
-        self._counts: dict[Amount, Array] = {}
+        self.sizes = self.problem.sizes[clients]
+        self.first_rows = self.problem.first_rows[clients]
+        self._kept: dict[object, Batch] = {}
 
-    @cached_property
-    def everything(self) -> Batch:
+    def everything(self, round: Round) -> Batch:
         """All rows, so that its gradient is ∇f_m."""
-        return self._piece(_row_numbers(self.first_rows, self.sizes), 0, 1)
+        if "all" not in self._kept:
+            self._kept["all"] = self._batch(sampling.all_rows(self.first_rows, self.sizes))
+        return self._kept["all"].seeded(round.draws)
 
-    def sample(self, size: Amount, draws: Draws) -> Batch:
-        """Each client's mean over `size` rows drawn with replacement."""
-        if size not in self._counts:
-            self._counts[size] = np.array([size.of(int(n)) for n in self.sizes])
-        drawn = _sample(draws.keys(), self.first_rows, self.sizes, self._counts[size])
-        return self.problem.batch(Selection(self.clients, *drawn))
+    def sample(
+        self, batch: int | str | Amount, round: Round, how: str = "with-replacement"
+    ) -> Batch:
+        """A fresh batch of each client, weighted so that its gradient is ∇f_m on average."""
+        counts = self.roster.counts(batch)[self.index]
+        draw = (round.draws("sample").keys(), self.first_rows, self.sizes, counts)
+        match how:
+            case "with-replacement":
+                chosen = sampling.with_replacement(*draw)
+            case "without-replacement":
+                chosen = sampling.without_replacement(*draw, self.roster.taken)
+            case "importance":
+                chosen = sampling.by_chance(*draw, *self.roster.importance)
+            case _:
+                raise unknown("sampling", how, SAMPLINGS)
+        return self._batch(chosen).seeded(round.draws)
 
-    def shuffled(self, piece: int, pieces: int, draws: Draws, *, keep: bool = False) -> Batch:
-        """One of the `pieces` into which each client cuts the permutation that `draws` give.
+    def shuffled(self, round: Round, *, once: bool = False) -> Batch:
+        """This round's piece of a permutation that is drawn each epoch, or only `once`."""
+        plan, roster = round.plan, self.roster
+        epoch, turn = divmod(round.number, plan.batches)
+        name = (plan.seed, turn, plan.batches)
+        batch = self._kept.get(name) if once else None
+        if batch is None:
+            keys = Draws(plan.seed, "shuffle", 0 if once else epoch, round.clients).keys()
+            rows = (self.first_rows, self.sizes)
+            sampling.shuffle(keys, self.clients, *rows, roster.order, roster.order_keys)
+            batch = self._batch(sampling.cut(roster.order, *rows, turn, plan.batches))
+            if once:
+                self._kept[name] = batch
+        return batch.seeded(round.draws)
 
-        A row's weight is pieces/n, so that all rows count equally even where pieces differ in
-        size. `keep` is for a permutation that will come again.
-        """
-        name = (draws.seed, draws.purpose, draws.round)
-        if self._shuffle[0] != name:
-            order = _row_numbers(self.first_rows, self.sizes)
-            _shuffle(order, self.sizes, draws.keys())
-            self._shuffle, self._kept = (name, order), {}
-        batch = self._kept.get((piece, pieces)) or self._piece(self._shuffle[1], piece, pieces)
-        if keep:
-            self._kept[piece, pieces] = batch
-        return batch
-
-    def _piece(self, order: Array, piece: int, pieces: int) -> Batch:
-        return self.problem.batch(Selection(self.clients, *_cut(order, self.sizes, piece, pieces)))
-
-
-@kernel
-def _row_numbers(first_rows: Array, sizes: Array) -> Array:
-    rows = np.empty(sizes.sum(), np.int64)
-    start = 0
-    for m in range(len(sizes)):
-        own = rows[start : start + sizes[m]]
-        for i in range(len(own)):
-            own[i] = first_rows[m] + i
-        start += sizes[m]
-    return rows
-
-
-@kernel
-def _shuffle(order: Array, sizes: Array, keys: Array) -> None:
-    start = 0
-    for m in range(len(sizes)):
-        own = order[start : start + sizes[m]]
-        for i in range(len(own)):
-            j = np.uint64(below(keys[m], i, i + 1))
-            own[i], own[j] = own[j], own[i]
-        start += sizes[m]
-
-
-@kernel
-def _cut(order: Array, sizes: Array, piece: int, pieces: int) -> tuple[Array, Array, Array]:
-    bounds = np.zeros(len(sizes) + 1, np.int64)
-    for m, size in enumerate(sizes):
-        bounds[m + 1] = bounds[m] + (piece + 1) * size // pieces - piece * size // pieces
-    rows, weights = np.empty(bounds[-1], np.int64), np.empty(bounds[-1])
-    start = 0
-    for m, size in enumerate(sizes):
-        own = order[start + piece * size // pieces :]
-        for i in range(bounds[m + 1] - bounds[m]):
-            place = np.uint64(bounds[m] + i)
-            rows[place], weights[place] = own[i], pieces / size
-        start += size
-    return bounds, rows, weights
-
-
-@kernel
-def _sample(
-    keys: Array, first_rows: Array, sizes: Array, counts: Array
-) -> tuple[Array, Array, Array]:
-    bounds = np.zeros(len(sizes) + 1, np.int64)
-    rows, weights = np.empty(counts.sum(), np.int64), np.empty(counts.sum())
-    for m, count in enumerate(counts):
-        bounds[m + 1] = bounds[m] + count
-        for i in range(count):
-            place = np.uint64(bounds[m] + i)
-            rows[place], weights[place] = first_rows[m] + below(keys[m], i, sizes[m]), 1 / count
-    return bounds, rows, weights
+    def _batch(self, chosen: sampling.Chosen) -> Batch:
+        return self.problem.batch(Selection(self.clients, *chosen))

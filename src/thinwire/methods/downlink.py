@@ -6,6 +6,7 @@ import numpy as np
 
 from thinwire.arrays import Array, State
 from thinwire.compressors.base import Compressor
+from thinwire.compressors.floats import FLOAT32
 from thinwire.compressors.message import Codec, Payload
 from thinwire.methods.plan import Round
 
@@ -29,6 +30,11 @@ class Downlink:
     def codec(self, round: Round) -> Codec:
         draws = round.shared_draws("downlink")
         return Codec(self.compressor.contractive, round.plan.dimension, draws)
+
+    def in_full(self, size: int, round: Round) -> Codec:
+        """For a vector that goes out whole."""
+        floats = self.compressor if self.compressor.lossless else FLOAT32
+        return Codec(floats, size, round.shared_draws("downlink"))
 
     def propose(self, state: State, x: Array, round: Round) -> Payload:
         return self.codec(round).encode(x if self.compressor.lossless else x - state["copy"])

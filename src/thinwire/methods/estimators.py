@@ -1,15 +1,14 @@
 """Estimators: what a client computes in a round, g_m."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from thinwire.amounts import Amount
-from thinwire.arrays import Array, State
-from thinwire.errors import InputError
-from thinwire.methods.cohort import Cohort
+from thinwire.arrays import Array, State, like
+from thinwire.errors import InputError, positive_number, unknown
+from thinwire.methods.cohort import SAMPLINGS, Cohort
 from thinwire.methods.plan import Plan, Round
-from thinwire.problems.base import Batch
-from thinwire.randomness import Draws
+from thinwire.problems.base import Batch, Problem
 
 DEFAULT_BATCH = 32
 
@@ -17,17 +16,41 @@ DEFAULT_BATCH = 32
 class Estimator(ABC):
     """Estimates each client's gradient. An estimator is immutable: what changes is in `state`."""
 
-    def with_batch(self, batch: Amount) -> "Estimator":
-        """This estimator with another size of batch, if it takes batches."""
-        return self
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether it comes back to the same rows, which a stream cannot offer."""
+        return False
+
+    @property
+    def fixed_batches(self) -> bool:
+        """Whether each turn of an epoch always has the same rows."""
+        return False
+
+    @property
+    def remembers(self) -> bool:
+        """Whether it carries anything from one round to the next."""
+        return type(self).commit is not Estimator.commit
+
+    def batches(self, sizes: Array) -> int:
+        """How many batches make a pass over clients with these numbers of rows."""
+        return 1
 
     def rounds_per_epoch(self, sizes: Array) -> int:
-        """How many rounds make a pass over clients with these numbers of rows."""
-        return 1
+        return self.batches(sizes)
 
     def client_state(self, plan: Plan) -> dict[str, int]:
         """The name and length of each vector that a client keeps. They start at zero."""
         return {}
+
+    def row_state(self, problem: Problem) -> dict[str, int]:
+        """The same for each row. These arrays are `[lanes, length, all rows]`."""
+        return {}
+
+    def start(self, state: State, cohort: Cohort, x: Array, round: Round) -> None:  # noqa: B027
+        """Fill `state` before the first round, if zeros will not do."""
 
     @abstractmethod
     def gradient(self, state: State, cohort: Cohort, x: Array, round: Round) -> Array:
@@ -47,8 +70,12 @@ class Full(Estimator):
     def __str__(self) -> str:
         return "full"
 
+    @property
+    def needs_rows(self) -> bool:
+        return True
+
     def gradient(self, state: State, cohort: Cohort, x: Array, round: Round) -> Array:
-        return cohort.everything.gradient(x)
+        return cohort.everything(round).gradient(x)
 
 
 @dataclass(frozen=True)
@@ -60,18 +87,10 @@ class Batched(Estimator):
     def __post_init__(self) -> None:
         object.__setattr__(self, "batch", Amount.parse(self.batch, "The batch"))
 
-    @property
-    def size(self) -> Amount:
-        assert isinstance(self.batch, Amount)
-        return self.batch
-
-    def with_batch(self, batch: Amount) -> Estimator:
-        return replace(self, batch=batch)
-
-    def rounds_per_epoch(self, sizes: Array) -> int:
-        batches = self.size.pieces_in(int(sizes.max()))
+    def batches(self, sizes: Array) -> int:
+        batches = Amount.parse(self.batch, "The batch").pieces_in(int(sizes.max()))
         if batches > max(sizes.max(), 100):
-            raise InputError(f"A batch of {self.size} is less than one row on every client.")
+            raise InputError(f"A batch of {self.batch} is less than one row on every client.")
         return batches
 
     def gradient(self, state: State, cohort: Cohort, x: Array, round: Round) -> Array:
@@ -83,13 +102,24 @@ class Batched(Estimator):
 
 @dataclass(frozen=True)
 class Sampled(Batched):
-    """The mean gradient of a fresh batch, drawn with replacement."""
+    """The mean gradient of a fresh batch."""
+
+    sampling: str = SAMPLINGS[0]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sampling not in SAMPLINGS:
+            raise unknown("sampling", self.sampling, SAMPLINGS)
 
     def __str__(self) -> str:
-        return "sampled"
+        return "sampled" if type(self) is Sampled else super().__str__()
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.sampling != SAMPLINGS[0]
 
     def draw(self, cohort: Cohort, round: Round) -> Batch:
-        return cohort.sample(self.size, round.draws("sample"))
+        return cohort.sample(self.batch, round, self.sampling)
 
 
 @dataclass(frozen=True)
@@ -99,10 +129,66 @@ class Reshuffled(Batched):
     once: bool = False
 
     def __str__(self) -> str:
-        return "shuffled once" if self.once else "reshuffled"
+        return "shuffled-once" if self.once else "reshuffled"
+
+    @property
+    def needs_rows(self) -> bool:
+        return True
+
+    @property
+    def fixed_batches(self) -> bool:
+        return self.once
 
     def draw(self, cohort: Cohort, round: Round) -> Batch:
-        batches = round.plan.rounds_per_epoch
-        epoch, turn = divmod(round.number, batches)
-        draws = Draws(round.plan.seed, "shuffle", 0 if self.once else epoch, round.clients)
-        return cohort.shuffled(turn, batches, draws, keep=self.once)
+        return cohort.shuffled(round, once=self.once)
+
+
+@dataclass(frozen=True)
+class Wrapper(Estimator):
+    """An estimator that is built on another, and has its needs and its state."""
+
+    inner: Estimator
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.inner.needs_rows
+
+    @property
+    def remembers(self) -> bool:
+        return self.inner.remembers
+
+    def batches(self, sizes: Array) -> int:
+        return self.inner.batches(sizes)
+
+    def client_state(self, plan: Plan) -> dict[str, int]:
+        return self.inner.client_state(plan)
+
+    def row_state(self, problem: Problem) -> dict[str, int]:
+        return self.inner.row_state(problem)
+
+    def start(self, state: State, cohort: Cohort, x: Array, round: Round) -> None:
+        self.inner.start(state, cohort, x, round)
+
+    def commit(self, state: State, cohort: Cohort, x: Array, g: Array, round: Round) -> None:
+        self.inner.commit(state, cohort, x, g, round)
+
+
+@dataclass(frozen=True)
+class Noisy(Wrapper):
+    """Adds independent Gaussian noise, with the deviation `noise` in each coordinate."""
+
+    noise: float
+
+    def __post_init__(self) -> None:
+        positive_number("The noise", self.noise)
+
+    def __str__(self) -> str:
+        return f"{self.inner} with noise {self.noise:g}"
+
+    @property
+    def fixed_batches(self) -> bool:
+        return self.inner.fixed_batches
+
+    def gradient(self, state: State, cohort: Cohort, x: Array, round: Round) -> Array:
+        noise = self.noise * round.draws("noise").normals(round.plan.dimension)
+        return self.inner.gradient(state, cohort, x, round) + like(noise, x)

@@ -1,10 +1,12 @@
 """Exchange rules: what a client sends, e_m, and what the server makes of it, g."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from thinwire.arrays import Array, State
 from thinwire.compressors.message import Codec, Payload
+from thinwire.methods.estimators import Estimator
 from thinwire.methods.plan import Plan, Round
 
 
@@ -18,6 +20,17 @@ class Exchange(ABC):
     uses_alpha = False
     needs_unbiased = True
     """Whether a biased compressor is refused."""
+    allows_absence = False
+    """Whether the rule is right when only some clients take part in a round."""
+    announced: tuple[str, ...] = ()
+    """The server's vectors that go out with the model. Clients see each as `server_NAME`."""
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    def objection(self, estimator: Estimator) -> str | None:
+        """What the rule needs that `estimator` lacks."""
+        return None
 
     def client_state(self, plan: Plan) -> dict[str, int]:
         """The name and length of each vector that a client keeps. They start at zero."""
@@ -33,12 +46,20 @@ class Exchange(ABC):
     def compress(self, vectors: Array, round: Round) -> Payload:
         return self.codec(round).encode(vectors)
 
+    def estimate(self, state: State, at: Callable[..., Array], x: Array, round: Round) -> Array:
+        """Client: the g that `propose` gets. `at` evaluates this round's estimate at a point."""
+        return at(x)
+
     @abstractmethod
     def propose(self, state: State, g: Array, round: Round) -> Payload:
         """Client: what to send for the estimates `g[lanes, clients, d]`."""
 
     def commit(self, state: State, sent: Payload, round: Round) -> None:  # noqa: B027
         """Client: update `state` with what was sent."""
+
+    def collect(self, state: State, sent: Payload, mean: Array, round: Round) -> None:
+        """Server: add some clients' w_m·e_m to `mean`."""
+        sent.add_to(mean, round.plan.weights[sent.clients].reshape(1, -1, 1))
 
     @abstractmethod
     def aggregate(self, state: State, mean: Array, round: Round) -> Array:
@@ -49,6 +70,8 @@ class Exchange(ABC):
 class Direct(Exchange):
     """e_m = Q(g_m), and g = mean e_m."""
 
+    allows_absence = True
+
     def __str__(self) -> str:
         return "direct"
 
@@ -56,57 +79,4 @@ class Direct(Exchange):
         return self.compress(g, round)
 
     def aggregate(self, state: State, mean: Array, round: Round) -> Array:
-        return mean
-
-
-@dataclass(frozen=True)
-class Diana(Exchange):
-    """Compress the difference from a shift that learns the client's gradient.
-
-        client   e_m = Q(g_m − h_m)    h_m += α·e_m
-        server   g = h + mean e_m      h += α·mean e_m
-
-    The differences, and with them the compression error, vanish as the run converges.
-    Mishchenko, Gorbunov, Takáč & Richtárik 2019.
-    """
-
-    uses_alpha = True
-
-    def __str__(self) -> str:
-        return "DIANA"
-
-    def shift(self, turn: int) -> str:
-        """The name of the shift that serves this turn of an epoch."""
-        return "shift"
-
-    def client_state(self, plan: Plan) -> dict[str, int]:
-        return {self.shift(turn): plan.dimension for turn in range(plan.rounds_per_epoch)}
-
-    def server_state(self, plan: Plan) -> dict[str, int]:
-        return self.client_state(plan)
-
-    def propose(self, state: State, g: Array, round: Round) -> Payload:
-        return self.compress(g - state[self.shift(round.turn)], round)
-
-    def commit(self, state: State, sent: Payload, round: Round) -> None:
-        sent.add_to(state[self.shift(round.turn)], round.lanes.alpha)
-
-    def aggregate(self, state: State, mean: Array, round: Round) -> Array:
-        shift = state[self.shift(round.turn)]
-        g = shift + mean
-        shift += round.lanes.alpha * mean
-        return g
-
-
-@dataclass(frozen=True)
-class DianaPerBatch(Diana):
-    """DIANA with one shift for each batch, which removes the batches' variance too.
-
-    Batches must keep their rows. Sadiev et al. 2024, Algorithm 2.
-    """
-
-    def __str__(self) -> str:
-        return "DIANA per batch"
-
-    def shift(self, turn: int) -> str:
-        return f"shift{turn}"
+        return round.for_all(mean)

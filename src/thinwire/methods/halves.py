@@ -1,16 +1,17 @@
 """The client half and the server half of a method. They share nothing but messages."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from thinwire.arrays import Array, State
-from thinwire.compressors.message import Codec, Message
+from thinwire.arrays import Array, State, zeros
+from thinwire.compressors.message import Codec, Message, Payload
+from thinwire.errors import InputError
 from thinwire.methods.cohort import Cohort
 from thinwire.methods.method import Method
 from thinwire.methods.plan import Plan, Round
-from thinwire.methods.state import Share, allocate
+from thinwire.methods.state import Shapes, Share, allocate, vectors
+from thinwire.problems.base import Problem
 
 
 class Proposal(NamedTuple):
@@ -22,13 +23,22 @@ class Proposal(NamedTuple):
 class ClientHalf:
     """All the clients that one process holds."""
 
-    def __init__(self, method: Method, plan: Plan, start: Array) -> None:
+    def __init__(self, method: Method, plan: Plan, problem: Problem, start: Array) -> None:
         self.method = method
-        clients = len(plan.weights)
         self.state: dict[str, State] = {
             "downlink": method.downlink.start(start),
-            "estimator": allocate(method.estimator.client_state(plan), clients, start),
-            "exchange": allocate(method.exchange.client_state(plan), clients, start),
+            **allocate(self.shapes(method, plan, problem), start),
+        }
+
+    @staticmethod
+    def shapes(method: Method, plan: Plan, problem: Problem) -> Shapes:
+        clients, rows = len(problem.sizes), int(problem.sizes.sum())
+        servers = method.exchange.server_state(plan)
+        return {
+            "estimator": vectors(method.estimator.client_state(plan), clients),
+            "rows": {name: (n, rows) for name, n in method.estimator.row_state(problem).items()},
+            "exchange": vectors(method.exchange.client_state(plan), clients),
+            "announced": vectors({f"server_{n}": servers[n] for n in method.exchange.announced}),
         }
 
     @property
@@ -36,11 +46,23 @@ class ClientHalf:
         """`[lanes, 1, d]`: the model as the clients know it."""
         return self.state["downlink"]["copy"]
 
+    def start(self, cohort: Cohort, round: Round) -> None:
+        memory, _ = self._shares(cohort)
+        self.method.estimator.start(memory, cohort, self.x, round)
+        memory.give_back()
+
     def propose(self, cohort: Cohort, round: Round) -> Proposal:
         """The cohort's message for this round. Nothing changes until `commit`."""
+        estimator, exchange, x = self.method.estimator, self.method.exchange, self.x
         memory, shifts = self._shares(cohort)
-        g = self.method.estimator.gradient(memory, cohort, self.x, round)
-        return Proposal(Message(gradient=self.method.exchange.propose(shifts, g, round)), g)
+        g = exchange.estimate(
+            shifts, partial(estimator.gradient, memory, cohort, round=round), x, round
+        )
+        _check_shape(estimator, "gradient", g, (len(x), len(cohort.clients), x.shape[2]))
+        payload = exchange.propose(shifts, g, round)
+        if not isinstance(payload, Payload):
+            raise InputError(f"{exchange}.propose must return what self.compress gives.")
+        return Proposal(Message(gradient=payload), g)
 
     def commit(self, cohort: Cohort, round: Round, proposal: Proposal) -> None:
         memory, shifts = self._shares(cohort)
@@ -51,15 +73,19 @@ class ClientHalf:
 
     def expects(self, round: Round) -> dict[str, Codec]:
         """How to unpack the broadcast that ends `round`."""
-        return {"model": self.method.downlink.codec(round)}
+        downlink, announced = self.method.downlink, self.state["announced"]
+        whole = {name: downlink.in_full(old.shape[2], round) for name, old in announced.items()}
+        return {"model": downlink.codec(round), **whole}
 
     def receive(self, broadcast: Message) -> None:
         self.method.downlink.commit(self.state["downlink"], broadcast["model"])
+        for name, vector in self.state["announced"].items():
+            vector[...] = broadcast[name].decode()
 
     def _shares(self, cohort: Cohort) -> tuple[Share, Share]:
-        return Share(self.state["estimator"], cohort.index), Share(
-            self.state["exchange"], cohort.index
-        )
+        state, index = self.state, cohort.index
+        memory = Share(state["estimator"], index, state["rows"])
+        return memory, Share(state["exchange"], index, state["announced"])
 
 
 class ServerHalf:
@@ -68,8 +94,14 @@ class ServerHalf:
         self.state: dict[str, State] = {
             "model": {"x": start},
             "downlink": method.downlink.start(start),
-            "exchange": allocate(method.exchange.server_state(plan), 1, start),
-            "step": allocate(method.server.server_state(plan), 1, start),
+            **allocate(self.shapes(method, plan), start),
+        }
+
+    @staticmethod
+    def shapes(method: Method, plan: Plan) -> Shapes:
+        return {
+            "exchange": vectors(method.exchange.server_state(plan)),
+            "step": vectors(method.server.server_state(plan)),
         }
 
     @property
@@ -83,14 +115,25 @@ class ServerHalf:
 
     def step(self, replies: Iterable[Message], round: Round) -> Message:
         """Sum the replies as they come, move the model, and return the broadcast."""
-        method, model = self.method, self.state["model"]
-        mean = np.zeros(self.x.shape)
+        method, model, shifts = self.method, self.state["model"], self.state["exchange"]
+        mean = zeros(self.x.shape, self.x)
         for reply in replies:
-            sent = reply["gradient"]
-            sent.add_to(mean, round.plan.weights[sent.clients].reshape(1, -1, 1))
-        g = method.exchange.aggregate(self.state["exchange"], mean, round)
-        direction = method.server.direction(self.state["step"], g, round)
-        model["x"] = model["x"] - method.schedule(round) * round.lanes.step * direction
-        broadcast = method.downlink.propose(self.state["downlink"], model["x"], round)
-        method.downlink.commit(self.state["downlink"], broadcast)
-        return Message(model=broadcast)
+            method.exchange.collect(shifts, reply["gradient"], mean, round)
+        g = method.exchange.aggregate(shifts, mean, round)
+        _check_shape(method.exchange, "aggregate", g, mean.shape)
+        model["x"] = model["x"] - round.step * method.server.direction(self.state["step"], g, round)
+        return self._broadcast(round)
+
+    def _broadcast(self, round: Round) -> Message:
+        downlink, copy = self.method.downlink, self.state["downlink"]
+        broadcast = Message(model=downlink.propose(copy, self.x, round))
+        downlink.commit(copy, broadcast["model"])
+        for name in self.method.exchange.announced:
+            vector = self.state["exchange"][name]
+            broadcast[f"server_{name}"] = downlink.in_full(vector.shape[2], round).encode(vector)
+        return broadcast
+
+
+def _check_shape(part: object, function: str, value: object, shape: tuple[int, ...]) -> None:
+    if (found := getattr(value, "shape", type(value).__name__)) != shape:
+        raise InputError(f"{part}.{function} must return an array of shape {shape}, not {found}.")

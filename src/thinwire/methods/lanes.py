@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thinwire.arrays import Array
-from thinwire.errors import InputError, positive_number
+from thinwire.errors import InputError, chance, positive_number
 
 
 @dataclass(frozen=True)
@@ -14,16 +14,19 @@ class Setting:
     """The numbers that can differ between lanes. None leaves one to the method."""
 
     step: float | None = None
+    local_step: float | None = None
     momentum: float | None = None
     alpha: float | None = None
 
     def __post_init__(self) -> None:
         if self.step is not None:
             positive_number("The step", self.step)
+        if self.local_step is not None:
+            positive_number("The local step", self.local_step)
         if positive_number("The momentum", self.momentum or 0, or_zero=True) >= 1:
             raise InputError(f"The momentum must be below 1, not {self.momentum}.")
-        if self.alpha is not None and positive_number("alpha", self.alpha) > 1:
-            raise InputError(f"alpha must be at most 1, not {self.alpha}.")
+        if self.alpha is not None:
+            chance("alpha", self.alpha)
 
 
 class Lanes:
@@ -32,6 +35,7 @@ class Lanes:
     def __init__(self, settings: Sequence[Setting]) -> None:
         self.settings = list(settings)
         self.step = self._column("step")
+        self.local_step = self._column("local_step")
         self.momentum = self._column("momentum")
         self.alpha = self._column("alpha")
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from thinwire.amounts import Amount
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.floats import FLOAT32
 from thinwire.errors import InputError, whole_number
 from thinwire.methods.downlink import Downlink
-from thinwire.methods.estimators import Estimator, Reshuffled
-from thinwire.methods.exchange import DianaPerBatch, Exchange
+from thinwire.methods.estimators import Estimator
+from thinwire.methods.exchange import Exchange
 from thinwire.methods.lanes import Lanes, Setting
+from thinwire.methods.local import Local
 from thinwire.methods.plan import Plan
 from thinwire.methods.schedules import Constant, Schedule
 from thinwire.methods.server_steps import Descent, ServerStep
@@ -27,39 +29,74 @@ class Method:
     server: ServerStep = field(default_factory=Descent)
     schedule: Schedule = field(default_factory=Constant)
     downlink: Downlink = field(default_factory=lambda: Downlink(FLOAT32))
+    participation: Amount | None = None
 
     def __post_init__(self) -> None:
-        if self.exchange.needs_unbiased and not self.compressor.unbiased:
+        exchange, estimator = self.exchange, self.estimator
+        if exchange.needs_unbiased and not self.compressor.unbiased:
             raise InputError(
-                f"{self.compressor} is biased, and the {self.exchange} exchange needs an unbiased "
+                f"{self.compressor} is biased, and the {exchange} exchange needs an unbiased "
                 "compressor. Use it with EF21 (--method ef21), or on the downlink."
             )
-        fixed_batches = isinstance(self.estimator, Reshuffled) and self.estimator.once
-        if isinstance(self.exchange, DianaPerBatch) and not fixed_batches:
+        if need := exchange.objection(estimator):
+            raise InputError(f"The {exchange} exchange cannot take {estimator}: it needs {need}.")
+        if self.participation is not None and not exchange.allows_absence:
             raise InputError(
-                "DIANA per batch needs batches that keep their rows, which the "
-                f"{self.estimator} estimator does not have. Shuffle once, or use plain DIANA."
+                f"The {exchange} exchange needs every client in every round, so it takes no "
+                "participation. DIANA and EF21 do."
             )
+        if isinstance(estimator, Local) and estimator.inner.remembers:
+            raise InputError(f"Local steps cannot use {estimator.inner}, which has a memory.")
+
+    @property
+    def takes_local_step(self) -> bool:
+        return isinstance(self.estimator, Local) and not self.estimator.tied
 
     def plan(self, problem: Problem, settings: Sequence[Setting], seed: int, rounds: int) -> Plan:
         """Fit the method to a problem, with one lane for each of `settings`."""
+        if problem.streaming and self.estimator.needs_rows:
+            raise InputError(
+                f"{self.name} comes back to the same rows, and a stream has none. Use a method "
+                "that samples with replacement, such as diana or fedavg."
+            )
         variance = self.compressor.variance(problem.dimension)
         self.downlink.compressor.variance(problem.dimension)  # Refuses one that does not fit.
         return Plan(
             dimension=problem.dimension,
             weights=problem.weights,
             compressor=self.compressor,
-            lanes=Lanes([self._complete(setting, variance) for setting in settings]),
+            lanes=Lanes([self._complete(setting, problem, variance) for setting in settings]),
             seed=whole_number("The seed", seed, least=0),
+            batches=self.estimator.batches(problem.sizes),
             rounds_per_epoch=self.estimator.rounds_per_epoch(problem.sizes),
             rounds=rounds,
+            schedule=self.schedule,
+            participation=self._cohort_size(len(problem.sizes)),
         )
 
-    def _complete(self, setting: Setting, variance: float) -> Setting:
+    def _cohort_size(self, clients: int) -> int | None:
+        size = clients if self.participation is None else self.participation.of(clients)
+        if size > clients:
+            raise InputError(f"{size:,} clients cannot take part: there are only {clients:,}.")
+        return size if size < clients else None
+
+    def _complete(self, setting: Setting, problem: Problem, variance: float) -> Setting:
         if setting.momentum is None:
             setting = replace(setting, momentum=self.server.momentum)
         if self.exchange.uses_alpha:
-            return replace(setting, alpha=setting.alpha or 1 / (1 + variance))
-        if setting.alpha is not None:
+            setting = replace(setting, alpha=setting.alpha or 1 / (1 + variance))
+        elif setting.alpha is not None:
             raise InputError(f"{self.name} learns no shifts at a rate, so it takes no alpha.")
+        if self.takes_local_step:
+            return replace(setting, local_step=setting.local_step or self._small_step(problem))
+        if setting.local_step is not None:
+            tied = isinstance(self.estimator, Local)
+            why = "its one step is the local step" if tied else "it takes no local steps"
+            raise InputError(f"{self.name} has no separate local step: {why}.")
         return setting
+
+    def _small_step(self, problem: Problem) -> float:
+        """A local step at which clients drift little."""
+        assert isinstance(self.estimator, Local)
+        steps = self.estimator.batches(problem.sizes) * self.estimator.local_epochs
+        return 1 / (16 * steps * problem.curvature)

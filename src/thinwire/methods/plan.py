@@ -1,6 +1,11 @@
 """What all parties know without being told: the plan of a run, and which round it is."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from thinwire.arrays import Array
 from thinwire.compressors.base import Compressor
@@ -16,11 +21,27 @@ class Plan:
     compressor: Compressor
     lanes: Lanes
     seed: int = 0
+    batches: int = 1
+    """How many batches make a pass over a client's rows."""
     rounds_per_epoch: int = 1
     rounds: int = 1
     """The budget."""
+    schedule: Callable[["Round"], float | Array] = lambda round: 1.0
+    participation: int | None = None
+    """How many clients take part in a round, if not all."""
     segment: int = 0
     """Tells the draws apart when pieces of one model are exchanged separately."""
+
+    @cached_property
+    def everyone(self) -> Array:
+        return np.arange(len(self.weights))
+
+    def participants(self, round: int) -> Array:
+        """The clients that take part in a round, ascending: a uniform draw that all can repeat."""
+        if self.participation is None:
+            return self.everyone
+        draws = Draws(self.seed, "participation", round)
+        return draws.subsets(len(self.weights), self.participation)[0].astype(np.int64)
 
 
 @dataclass(slots=True)
@@ -30,15 +51,27 @@ class Round:
     plan: Plan
     number: int
     clients: Array
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What a part worked out while proposing, and wants again when it commits."""
 
     @property
     def lanes(self) -> Lanes:
         return self.plan.lanes
 
     @property
+    def step(self) -> Array:
+        """`[lanes, 1, 1]`: the step under the schedule."""
+        return self.plan.schedule(self) * self.plan.lanes.step
+
+    @property
     def turn(self) -> int:
         """The round's place in its epoch."""
         return self.number % self.plan.rounds_per_epoch
+
+    def for_all(self, total: Array) -> Array:
+        """A sum over the round's participants, as an unbiased estimate of the sum over all."""
+        plan = self.plan
+        return total * (len(plan.weights) / plan.participation) if plan.participation else total
 
     def draws(self, purpose: str) -> Draws:
         """Each client's own random numbers. The same purpose always gives the same ones."""
@@ -47,3 +80,7 @@ class Round:
     def shared_draws(self, purpose: str) -> Draws:
         """Random numbers that the server and all clients have in common."""
         return Draws(self.plan.seed, purpose, self.number, EVERYONE, self.plan.segment)
+
+    def coin(self, purpose: str, probability: float) -> bool:
+        """One toss that the server and all clients see alike."""
+        return int(self.shared_draws(purpose).keys()[0]) < probability * 2**64

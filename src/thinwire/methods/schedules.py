@@ -1,8 +1,9 @@
 """Schedules: the factor on the server's step as a run goes on."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from thinwire.errors import unknown, whole_number
 from thinwire.methods.plan import Round
@@ -47,10 +48,24 @@ class Cosine:
         return (1 + math.cos(math.pi * round.number / round.plan.rounds)) / 2
 
 
-def schedule(spec: str | Schedule) -> Schedule:
-    if callable(spec):
+@dataclass(frozen=True)
+class ByEpoch:
+    factor: Callable[[int], float]
+
+    def __str__(self) -> str:
+        return "custom"
+
+    def __call__(self, round: Round) -> float:
+        return float(self.factor(round.number // round.plan.rounds_per_epoch))
+
+
+def schedule(spec: str | Callable[..., Any]) -> Schedule:
+    """The schedule of a name, or of a function from the epoch, counted from 0, to the factor."""
+    if isinstance(spec, Constant | Decay | Cosine | ByEpoch):
         return spec
-    match str(spec).partition(":"):
+    if callable(spec):
+        return ByEpoch(spec)
+    match str(spec).lower().partition(":"):
         case ("constant", "", ""):
             return Constant()
         case ("cosine", "", ""):

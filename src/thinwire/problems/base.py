@@ -1,13 +1,17 @@
 """What methods and engines need from a problem."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thinwire.arrays import Array
-from thinwire.errors import unknown
+from thinwire.errors import InputError, unknown
 from thinwire.jit import kernel
+from thinwire.problems.penalties import L2, Penalty
+from thinwire.randomness import Draws
 
 
 class Selection(NamedTuple):
@@ -30,12 +34,26 @@ class Selection(NamedTuple):
 class Batch(ABC):
     """A selection of rows, laid out so that it can be evaluated at any point."""
 
+    selection: Selection
+
+    def seeded(self, draws: Callable[[str], Draws]) -> "Batch":
+        """This batch with a round's draws, for what is random in the problem itself."""
+        return self
+
     @abstractmethod
     def gradient(self, x: Array) -> Array:
         """Each client's Σ_j weight_j·∇f_mj(x), as a new `[lanes, clients, d]` array.
 
         `x` is `[lanes, 1, d]`, or `[lanes, clients, d]` to give each client its own point.
         """
+
+    @abstractmethod
+    def terms(self, x: Array) -> Array:
+        """`[lanes, term_length, rows]`: each row's gradient less the penalty's, in short form."""
+
+    @abstractmethod
+    def combine(self, terms: Array, weights: Array) -> Array:
+        """`[lanes, clients, d]`: the weighted sums of the gradients that `terms` stand for."""
 
 
 class Optimum(NamedTuple):
@@ -46,7 +64,16 @@ class Optimum(NamedTuple):
 class Problem(ABC):
     """Minimise f(x) = Σ_m w_m·f_m(x), where f_m is the mean of client m's row losses f_mj."""
 
+    name: str
     convex = False
+    """Whether every f_mj is."""
+    streaming = False
+    """Whether every batch is made of new rows."""
+    loss_reveals_overflow = False
+    """Whether a gradient can be infinite only where the loss is huge too."""
+    itemsize = 8
+    """The bytes of one weight."""
+    penalty: Penalty = L2(0.0)
 
     def __init__(self, dimension: int, sizes: Array, weights: str) -> None:
         if weights not in ("rows", "uniform"):
@@ -57,6 +84,9 @@ class Problem(ABC):
         self.first_rows: Array = np.cumsum(sizes) - sizes
         self.weights: Array = shares / shares.sum()
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self.sizes):,} clients, {self.dimension:,} weights>"
+
     def start(self) -> Array:
         """The point x0, which every party knows without being told."""
         return np.zeros(self.dimension)
@@ -65,6 +95,11 @@ class Problem(ABC):
     def floats_per_row(self) -> int:
         """The working memory that one row of a batch needs in each lane."""
         return 1
+
+    @property
+    def term_length(self) -> int:
+        """How many numbers determine one row's gradient."""
+        return self.dimension
 
     @abstractmethod
     def batch(self, selection: Selection) -> Batch: ...
@@ -81,29 +116,54 @@ class Problem(ABC):
         """Those of `train_` and `test_accuracy` or `_r2` that apply, at each point of `x`."""
         return {}
 
-    @property
-    @abstractmethod
-    def L(self) -> float:
-        """The smoothness of f: a Lipschitz constant of its gradient."""
+    def as_points(self, x: Any) -> Array:
+        points = np.asarray(x, dtype=np.float64)
+        if points.shape[-1:] != (self.dimension,):
+            raise InputError(f"A model has {self.dimension:,} weights, not shape {points.shape}.")
+        return points
 
     @property
-    @abstractmethod
-    def client_smoothness(self) -> Array:
-        """`[clients]`: that of each f_m."""
-
-    @property
-    @abstractmethod
     def row_smoothness(self) -> Array:
-        """`[rows]`: that of each f_mj."""
+        """`[rows]`: a Lipschitz constant of each ∇f_mj."""
+        raise UnknownSmoothness("The smoothness of this problem is not known.")
+
+    @property
+    def client_smoothness(self) -> Array:
+        """`[clients]`: that of each ∇f_m."""
+        return np.add.reduceat(self.row_smoothness, self.first_rows) / self.sizes
+
+    @property
+    def L(self) -> float:
+        """That of ∇f."""
+        return float(self.weights @ self.client_smoothness)
 
     @property
     def Lmax(self) -> float:
         return float(self.row_smoothness.max())
 
+    @cached_property
+    def curvature(self) -> float:
+        """Roughly how fast the gradient changes near x0. It gives steps a scale, and no more."""
+        x = self.start()
+        slope = direction = self.gradient(x)
+        reach = 1e-3 * max(1.0, float(np.linalg.norm(x)))
+        for _ in range(3):
+            if not 0 < (length := np.linalg.norm(direction)) < np.inf:
+                return 1.0
+            direction = self.gradient(x - reach * direction / length) - slope
+        return float(np.linalg.norm(direction) / reach) or 1.0
+
     @property
-    @abstractmethod
     def optimum(self) -> Optimum:
         """The minimiser and f*, for measuring gaps. No method ever sees them."""
+        raise InputError(
+            "A nonconvex problem has no known optimum, so it has no gap and takes no target. "
+            "Give epochs or rounds, and read the gradient norm."
+        )
+
+
+class UnknownSmoothness(InputError):
+    pass
 
 
 @kernel

@@ -39,7 +39,7 @@ class LinearProblem(Problem):
         test: Held-out data, which is only ever scored.
     """
 
-    name: ClassVar[str]
+    loss_reveals_overflow = True
     row_loss: ClassVar[losses.Loss]
     score_name: ClassVar[str]
 
@@ -79,9 +79,6 @@ class LinearProblem(Problem):
             rows = Rows.of(self.test.features)
             self._scored["test"] = self._as_one_client(rows, targets, np.ones(len(targets)))
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self.sizes):,} clients, {self.dimension:,} weights>"
-
     @abstractmethod
     def _learn_labels(self, labels: Array) -> int:
         """Check the training labels, and return the number of scores a row."""
@@ -100,6 +97,10 @@ class LinearProblem(Problem):
 
     @property
     def floats_per_row(self) -> int:
+        return self._model.outputs
+
+    @property
+    def term_length(self) -> int:
         return self._model.outputs
 
     def batch(self, selection: Selection) -> LinearBatch:
@@ -132,6 +133,10 @@ class LinearProblem(Problem):
         return self._loss_smoothness + 2 * self.penalty.strength
 
     @cached_property
+    def curvature(self) -> float:
+        return self.L or 1.0
+
+    @cached_property
     def client_smoothness(self) -> Array:
         largest = [
             largest_eigenvalue(self.data.features[first : first + size], np.full(size, 1 / size))
@@ -147,10 +152,7 @@ class LinearProblem(Problem):
     @cached_property
     def optimum(self) -> Optimum:
         if not self.convex:
-            raise InputError(
-                "A nonconvex problem has no known optimum, so it has no gap and takes no target. "
-                "Give epochs or rounds, and read the gradient norm."
-            )
+            return super().optimum
         features = self.data.features
         squares = (features * features).T @ self._row_weights
         diagonal = self.row_loss.curvature_bound * squares + 2 * self.penalty.strength
@@ -182,7 +184,4 @@ class LinearProblem(Problem):
         return LinearBatch(self._model, rows, targets, everything)
 
     def _as_lanes(self, x: Array) -> Array:
-        points = np.asarray(x, dtype=np.float64)
-        if points.shape[-1:] != (self.dimension,):
-            raise InputError(f"A model has {self.dimension:,} weights, not shape {points.shape}.")
-        return points.reshape(-1, 1, self.dimension)
+        return self.as_points(x).reshape(-1, 1, self.dimension)

@@ -27,6 +27,7 @@ class LinearBatch(Batch):
         self.model = model
         self.bounds = rows.bounds
         self.features, self.rows, self.weights = data.take(rows.rows, rows.weights, rows.bounds)
+        self.selection = Selection(rows.clients, rows.bounds, self.rows, self.weights)
         self.targets = targets[self.rows]
         self.mass = rows.mass()
         self._whole = np.array([0, len(self.rows)])
@@ -34,6 +35,13 @@ class LinearBatch(Batch):
     def gradient(self, x: Array) -> Array:
         slopes = self.model.loss.slope(self._scores(x), self.targets, self.weights)
         return self._spread(slopes, self.model.penalty.gradient(x))
+
+    def terms(self, x: Array) -> Array:
+        return self.model.loss.slope(self._scores(x), self.targets, np.ones(len(self.rows)))
+
+    def combine(self, terms: Array, weights: Array) -> Array:
+        nothing = np.zeros((len(terms), 1, self.model.outputs * self.model.width))
+        return self._spread(np.multiply(terms, weights, order="C"), nothing)
 
     def loss(self, x: Array) -> Array:
         """`[lanes]`: the weighted losses of all rows at `x[lanes, 1, d]`, and the penalty once."""

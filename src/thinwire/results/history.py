@@ -16,10 +16,16 @@ class Reading(NamedTuple):
     epochs: float
     bytes_up: float
     bytes_down: float
+    spent: float
+    """The share of the budget."""
     metrics: dict[str, Array]
     """One value for each lane that is still running."""
     in_detail: bool
     """Whether every metric was read, or only the cheap ones."""
+
+    @property
+    def loss(self) -> Array:
+        return self.metrics["loss"]
 
 
 class Recorder:

@@ -1,5 +1,6 @@
 """A progress bar on standard error."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,35 +12,39 @@ from thinwire.results.history import Reading
 _SECONDS_BETWEEN_UPDATES = 0.1
 
 
+class Progress:
+    """`show` takes the share that is done and a note. By default nothing is shown."""
+
+    def __init__(self, show: Callable[[float, str], None] = lambda share, note: None) -> None:
+        self.show = show
+        self._due = 0.0
+
+    def part(self, done: int = 0, parts: int = 1) -> Callable[[Reading], None]:
+        """What watches a run that is one of several equal parts."""
+
+        def watch(reading: Reading) -> None:
+            if time.monotonic() >= self._due:
+                self._due = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+                note = f"epoch {reading.epochs:,.0f}  loss {np.fmin.reduce(reading.loss):.6g}"
+                self.show((done + reading.spent) / parts, note)
+
+        return watch
+
+
 @contextmanager
-def progress_bar(
-    label: str, rounds: int, shown: bool
-) -> Iterator[Callable[[Reading], None] | None]:
-    """Yields the function that moves the bar, or None if there is no terminal to show it on."""
-    if not shown:
-        yield None
+def progress_bar(label: str, shown: bool) -> Iterator[Progress]:
+    if not (shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)):
+        yield Progress()
         return
     from rich import progress
     from rich.console import Console
 
-    console = Console(stderr=True)
     columns = (
         progress.TextColumn(label, markup=False),
         progress.BarColumn(),
-        progress.TextColumn("{task.fields[note]}"),
+        progress.TextColumn("{task.fields[note]}", markup=False),
         progress.TimeElapsedColumn(),
     )
-    hidden = not (console.is_terminal or console.is_jupyter)
-    with progress.Progress(*columns, console=console, transient=True, disable=hidden) as bar:
-        task = bar.add_task(label, total=rounds, note="")
-        due = 0.0
-
-        def advance(reading: Reading) -> None:
-            nonlocal due
-            if time.monotonic() >= due:
-                due = time.monotonic() + _SECONDS_BETWEEN_UPDATES
-                loss = np.fmin.reduce(reading.metrics["loss"])
-                note = f"epoch {reading.epochs:,.0f}  loss {loss:.6g}"
-                bar.update(task, completed=reading.rounds, note=note)
-
-        yield advance
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=1, note="")
+        yield Progress(lambda share, note: bar.update(task, completed=share, note=note))

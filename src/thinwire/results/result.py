@@ -1,6 +1,7 @@
 """The outcome of one run, and of a sweep of them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -12,6 +13,11 @@ if TYPE_CHECKING:
 
 Status: TypeAlias = Literal["converged", "budget", "diverged"]
 
+_RECIPE = (
+    *("method", "compressor", "downlink", "server", "schedule"),
+    *("step", "local_step", "momentum", "alpha"),
+)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Result:
@@ -21,8 +27,11 @@ class Result:
     method: str
     compressor: str
     downlink: str
+    server: str
+    schedule: str
     seed: int
     step: float | None
+    local_step: float | None
     momentum: float | None
     alpha: float | None
     rounds: int
@@ -69,13 +78,26 @@ def rank(result: Result) -> tuple[int, float, float]:
     return 1 + (result.status == "diverged"), loss, result.bytes_total
 
 
+def by_recipe(runs: Iterable[Result]) -> list[list[Result]]:
+    """The runs in groups that differ only in their seeds."""
+    groups: dict[tuple[object, ...], list[Result]] = {}
+    for run in runs:
+        groups.setdefault(tuple(getattr(run, name) for name in _RECIPE), []).append(run)
+    return list(groups.values())
+
+
+def median_runs(runs: Iterable[Result]) -> list[Result]:
+    return [sorted(group, key=rank)[len(group) // 2] for group in by_recipe(runs)]
+
+
 @dataclass(frozen=True)
 class Sweep:
     runs: list[Result]
 
     @property
     def best(self) -> Result:
-        return min(self.runs, key=rank)
+        """With several seeds, a setting stands or falls with its median run."""
+        return min(median_runs(self.runs), key=rank)
 
     def table(self) -> "pd.DataFrame":
         """One row a run."""
