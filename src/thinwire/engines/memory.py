@@ -41,7 +41,9 @@ def lanes_that_fit(problem: Problem, method: Method, plan: Plan) -> int:
         floats[owner] += sum(map(math.prod, shapes.values()))
     largest = int(problem.sizes.max())
     floats["estimator"] += 2 * largest * sum(method.estimator.row_state(problem).values())
-    working = _WORKING_VECTORS * plan.dimension + 3 * problem.floats_per_row * largest // plan.batches
+    working = (
+        _WORKING_VECTORS * plan.dimension + 3 * problem.floats_per_row * largest // plan.batches
+    )
     needed, free = (sum(floats.values()) + working) * problem.itemsize, free_bytes()
     if needed <= 0.9 * free:
         return max(1, int(free / 2 // needed))  # Dropping a lane copies the others.

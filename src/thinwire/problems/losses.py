@@ -10,7 +10,7 @@ import numpy as np
 
 from thinwire.arrays import Array
 from thinwire.jit import kernel, summing_kernel
-from thinwire.problems.elementary import exp, log1p
+from thinwire.problems.elementary import MOST_FACTORS, exp_as_fraction, sum_log1p
 
 
 class Loss(ABC):
@@ -99,17 +99,22 @@ def softmax(scores: Array, total: Array | float = 1.0) -> Array:
 
 @summing_kernel
 def _logistic_total(scores: Array, targets: Array, weights: Array) -> Array:
-    totals = np.empty(len(scores))
-    for lane in range(len(scores)):
-        own, total = scores[lane, 0], 0.0
-        # Two short loops overlap more rows in the processor than one long one.
-        for row in range(len(own)):
-            margin = targets[row] * own[row]
-            total += weights[row] * (0.0 if margin > 0 else -margin)
-            own[row] = exp(-abs(margin))
-        for row in range(len(own)):
-            total += weights[row] * log1p(own[row])
-        totals[lane] = total
+    totals, first = np.zeros(len(scores)), 0
+    while first < len(targets):
+        # Rows of one weight can share a logarithm.
+        ahead, count = weights[first : first + MOST_FACTORS], 1
+        while count < len(ahead) and ahead[np.uint64(count)] == ahead[0]:
+            count += 1
+        signs = targets[first : first + count]
+        for lane in range(len(scores)):
+            own, hinge = scores[lane, 0, first : first + count], 0.0
+            for row in range(count):
+                margin = signs[row] * own[row]
+                hinge += 0.0 if margin > 0 else -margin
+                above, below = exp_as_fraction(-abs(margin))
+                own[row] = above / below
+            totals[lane] += ahead[0] * (hinge + sum_log1p(own))
+        first += count
     return totals
 
 
@@ -118,4 +123,5 @@ def _logistic_slope(scores: Array, targets: Array, weights: Array) -> None:
     for lane in range(len(scores)):
         own = scores[lane, 0]
         for row in range(len(own)):
-            own[row] = -targets[row] * weights[row] / (1 + exp(targets[row] * own[row]))
+            above, below = exp_as_fraction(targets[row] * own[row])
+            own[row] = -targets[row] * weights[row] * below / (below + above)
