@@ -17,12 +17,19 @@ from thinwire.problems.base import Problem
 from thinwire.problems.functions import FiniteSum, Stream
 from thinwire.problems.models import LeastSquares, LogisticRegression, Softmax
 from thinwire.results.result import Result, Sweep
+from thinwire.theory.audit import audit
+from thinwire.theory.certificate import Certificate, certify
+from thinwire.theory.constants import Constants
+from thinwire.theory.estimators import EstimatorConstants
 from thinwire.training import run, sweep
 
 __all__ = [
+    "Certificate",
     "Compressor",
+    "Constants",
     "Dataset",
     "Estimator",
+    "EstimatorConstants",
     "Exchange",
     "FiniteSum",
     "InputError",
@@ -35,6 +42,8 @@ __all__ = [
     "Softmax",
     "Stream",
     "Sweep",
+    "audit",
+    "certify",
     "check_compressor",
     "compressor",
     "custom_compressor",

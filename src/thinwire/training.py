@@ -3,19 +3,18 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from thinwire.engines.budget import Budget
-from thinwire.errors import InputError, whole_number
-from thinwire.methods import assembly
-from thinwire.methods.lanes import Setting
+from thinwire.errors import InputError, unknown, whole_number
+from thinwire.methods.assembly import as_method
 from thinwire.methods.method import Method
-from thinwire.problems.base import Problem
+from thinwire.problems.base import Problem, as_problem
 from thinwire.results.progress import progress_bar
 from thinwire.results.result import Result, Sweep
 from thinwire.tuning import search
-from thinwire.tuning.grids import Grid, combinations, number
+from thinwire.tuning.grids import Grid, grid, value
 from thinwire.tuning.job import Job
+from thinwire.tuning.steps import Steps
 from thinwire.tuning.sweeps import run_all
 
 
@@ -32,6 +31,7 @@ def run(
     target: float | None = None,
     gap: bool = False,
     seed: int = 0,
+    iterate: str = "last",
     progress: bool = False,
 ) -> Result:
     """Train one model. A run that diverges is a result with that status, not an error.
@@ -39,7 +39,7 @@ def run(
     Args:
         problem: What to minimise, such as a `LogisticRegression`.
         method: A name from the catalogue, or what `method` returns.
-        step: The server's step η, or `auto` for the best of a short sweep.
+        step: The server's step η, `auto` to search for it, or `theory` or `4*theory`.
         local_step: The clients' step γ, in a method with local steps.
         momentum: The server's β. Published methods have none.
         alpha: The rate at which DIANA's shifts learn; 1/(1 + ω) by default.
@@ -49,23 +49,30 @@ def run(
             ‖∇f‖ has fallen 10,000-fold. With no budget, it stops after 10,000 epochs at most.
         gap: Solve for f* and report f − f*, even without a target.
         seed: Fixes every random draw.
+        iterate: `last`, or `drawn` to end at the random iterate that nonconvex theorems speak of.
         progress: Show a progress bar on a terminal.
     """
     started = time.perf_counter()
-    job = _job(problem, method, Budget(epochs, rounds, target), seed, gap)
-    setting = Setting(
-        step=None if str(step) == "auto" else number(step, "The step"),
-        local_step=None if str(local_step) == "auto" else number(local_step, "The local step"),
-        momentum=None if momentum is None else number(momentum, "The momentum"),
-        alpha=None if alpha is None else number(alpha, "alpha"),
+    job = Job(as_problem(problem), as_method(method), Budget(epochs, rounds, target), seed, gap)
+    if iterate not in ("last", "drawn"):
+        raise unknown("iterate", iterate, ["last", "drawn"])
+    steps = Steps(job)
+    setting = steps.setting(
+        value(step, "The step"),
+        value(local_step, "The local step"),
+        value(momentum, "The momentum"),
+        value(alpha, "alpha"),
     )
-    spent = None
+    spent, rule = None, steps.rule
     if setting.step is None:
         with progress_bar("Finding a step", progress) as bar:
-            setting, spent = search.find_step(job, setting, bar)
+            (setting, spent), rule = search.find_step(job, setting, bar), "search"
+    if iterate == "drawn":
+        job = replace(job, budget=replace(job.budget, drawn=steps.draw_round(setting)))
     with progress_bar("Training", progress) as bar:
         [result] = job.run([setting], bar.part())
-    return replace(result, bytes_tuning=spent, seconds=time.perf_counter() - started)
+    seconds = time.perf_counter() - started
+    return replace(result, step_rule=rule, bytes_tuning=spent, seconds=seconds)
 
 
 def sweep(
@@ -91,22 +98,21 @@ def sweep(
     repeated with `seeds` seeds, from `seed` on. `jobs` is the number of processes; by default a
     long sweep uses every core. The rest is as in `run`.
     """
-    settings = combinations(step=step, local_step=local_step, momentum=momentum, alpha=alpha)
+    given = {"step": step, "local_step": local_step, "momentum": momentum, "alpha": alpha}
+    grids = {name: grid(values, name) for name, values in given.items()}
+    if grids["step"] == [None]:
+        raise InputError("A sweep needs a grid of steps. To search for one, use run.")
     first = whole_number("The seed", seed, least=0)
-    work = [
-        (_job(problem, each, Budget(epochs, rounds, target), seed, gap), settings)
-        for each in (method if isinstance(method, list | tuple) else [method])
-        for seed in range(first, first + whole_number("The number of seeds", seeds, most=1000))
-    ]
-    with progress_bar(f"Sweeping {len(work) * len(settings):,} runs", progress) as bar:
-        return Sweep(run_all(work, jobs, bar))
-
-
-def _job(problem: Problem, method: Any, budget: Budget, seed: int, gap: bool) -> Job:
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"Expected a problem, such as a LogisticRegression, not a {type(problem).__name__}."
-        )
-    if not isinstance(method, Method):
-        method = assembly.method(method)
-    return Job(problem, method, budget, seed, gap)
+    all_seeds = range(first, first + whole_number("The number of seeds", seeds, most=1000))
+    work, rules = [], []
+    for each in (
+        method if isinstance(method, Sequence) and not isinstance(method, str) else [method]
+    ):
+        job = Job(as_problem(problem), as_method(each), Budget(epochs, rounds, target), first, gap)
+        steps = Steps(job)
+        settings = steps.settings(**grids)
+        work += [(replace(job, seed=seed), settings) for seed in all_seeds]
+        rules += [steps.rule] * len(settings) * seeds
+    with progress_bar(f"Sweeping {len(rules):,} runs", progress) as bar:
+        runs = zip(run_all(work, jobs, bar), rules, strict=True)
+    return Sweep([replace(run, step_rule=rule) for run, rule in runs])

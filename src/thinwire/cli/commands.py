@@ -14,6 +14,7 @@ from thinwire.cli.options import (
     MethodOptions,
     Seeds,
     StepOptions,
+    TheoryOptions,
 )
 
 DIVERGED = 1
@@ -93,6 +94,31 @@ def sweep(
         printing.print_json(swept.summary())
     else:
         printing.print_sweep(problem, methods, swept)
+    return 0
+
+
+@app.command(sort_key=4)
+def theory(
+    data: Sources = [],  # noqa: B006
+    /,
+    *,
+    source: DataOptions = DataOptions(),
+    recipe: MethodOptions = MethodOptions(),
+    asked: TheoryOptions = TheoryOptions(),
+    json: Json = False,
+) -> int:
+    """Give a method's certified step and bound, or with no --method a table of all."""
+    from thinwire.cli import certificates, printing
+
+    one = bool(recipe.method or recipe.estimator or recipe.exchange)
+    found = certificates.certify_all(data, source, recipe, asked, one)
+    if json:
+        summaries = [each.summary() for each in found]
+        printing.print_json(summaries[0] if one else {"methods": summaries})
+    elif one:
+        certificates.print_certificate(found[0])
+    else:
+        certificates.print_certificates(found)
     return 0
 
 

@@ -8,6 +8,7 @@ from cyclopts import Group, Parameter
 DATA = Group("Data and model", sort_key=1)
 METHOD = Group("Method", sort_key=2)
 BUDGET = Group("Budget", sort_key=3)
+THEORY = Group("Theory", sort_key=3)
 OUTPUT = Group("Output", sort_key=4)
 
 Json = Annotated[bool, Parameter(group=OUTPUT, help="Print one JSON object and nothing else.")]
@@ -60,7 +61,7 @@ class MethodOptions:
     server: str | None = None
     """The server's step: descent or adam."""
     schedule: str | None = None
-    """constant, cosine, or inverse:S or inverse-sqrt:S from epoch S on."""
+    """constant, cosine, theory, or inverse:S or inverse-sqrt:S from epoch S on."""
     batch: str | None = None
     """Rows (32, the default) or a share of each client's rows (10%)."""
     sampling: str | None = None
@@ -79,26 +80,49 @@ class MethodOptions:
 @dataclass(frozen=True, kw_only=True)
 class StepOptions:
     step: str = "auto"
-    """The server's step: a number, or auto."""
+    """The server's step: a number, auto, theory, or a multiple such as 4*theory."""
     local_step: str = "auto"
     """The same for the clients' own steps."""
     momentum: str | None = None
     """The server's momentum. Published methods have none."""
     alpha: str | None = None
     """The rate at which DIANA's shifts learn. 1/(1 + ω) by default."""
+    iterate: str = "last"
+    """Or drawn, to end at the random iterate that the nonconvex theorems speak of."""
 
 
 @Parameter(name="*", group=METHOD)
 @dataclass(frozen=True, kw_only=True)
 class GridOptions:
     step: str = "2^-12..2^3"
-    """Powers of two, or a comma list such as 0.1,0.3,1."""
+    """Powers of two, or a comma list such as 0.1,0.3,1. Add *theory for multiples of that."""
     local_step: str | None = None
     """A grid of the same kind."""
     momentum: str | None = None
     """A grid of the same kind."""
     alpha: str | None = None
     """A grid of the same kind."""
+
+
+@Parameter(name="*", group=THEORY)
+@dataclass(frozen=True, kw_only=True)
+class TheoryOptions:
+    target: float | None = None
+    """The error to reach: f − f*, or for a nonconvex theorem the gradient norm."""
+    mode: str | None = None
+    """The kind of theorem: convex, pl or nonconvex. By default the best that applies."""
+    step: str | None = None
+    """Certify this step, instead of finding the largest."""
+    local_step: str | None = None
+    """The same for the clients' own steps."""
+    momentum: str | None = None
+    """The server's momentum."""
+    alpha: str | None = None
+    """The rate at which DIANA's shifts learn."""
+    constants: str | None = None
+    """Instead of DATA, such as clients=10,dimension=100,L=2,Lmax=6,mu=0.1,convex."""
+    seed: int = 0
+    """Fixes the split."""
 
 
 @Parameter(name="*", group=BUDGET)

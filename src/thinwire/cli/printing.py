@@ -53,9 +53,10 @@ def print_run(problem: Problem, method: Method, result: Result) -> None:
         f"{_ENDINGS[result.status]} after {count(result.rounds, 'round')} "
         f"({count(result.epochs, 'epoch')}) in {result.seconds:.2f} s"
     )
+    rule = "" if result.step_rule == "given" else f" ({result.step_rule})"
     lines = [
         *_introduction(problem, method),
-        ("Settings", _listed(result, _SETTINGS)),
+        ("Settings", _listed(result, _SETTINGS) + rule),
         ("Result", ending),
         ("Objective", _listed(result, ["loss", "gap", "grad_norm"])),
         ("Accuracy", _listed(result, ["train_accuracy", "test_accuracy"])),
@@ -66,11 +67,11 @@ def print_run(problem: Problem, method: Method, result: Result) -> None:
         lines.append(("Search", f"{size(result.bytes_tuning)} more per client to find the step"))
     if result.status == "budget" and result.trace["loss"][-1] > result.trace["loss"][0]:
         lines.append(("Warning", "the loss ended above where it began; try a smaller step"))
-    _print_labelled(lines)
+    print_labelled(lines)
 
 
 def print_sweep(problem: Problem, methods: Sequence[Method], sweep: Sweep) -> None:
-    _print_labelled(_introduction(problem, methods[0])[: 3 if len(methods) == 1 else 2])
+    print_labelled(_introduction(problem, methods[0])[: 3 if len(methods) == 1 else 2])
     best = sweep.best
     print()
     print_runs(sweep.runs, best)
@@ -154,5 +155,5 @@ def _listed(result: Result, names: Iterable[str]) -> str:
     )
 
 
-def _print_labelled(lines: Iterable[tuple[str, str]]) -> None:
+def print_labelled(lines: Iterable[tuple[str, str]]) -> None:
     print_table([line for line in lines if line[1]])

@@ -19,6 +19,8 @@ class Compressor(ABC):
 
     lossless = False
     """Whether the values arrive to at least float32's precision."""
+    proven = True
+    """Whether its mean and variance are exactly as declared, so that theorems apply."""
 
     @property
     def unbiased(self) -> bool:

@@ -41,6 +41,8 @@ FLOAT32 = Floats(32)
 class Float16(Compressor):
     """The nearest half-precision floats, which end at 65,504 and lose digits below 6e-5."""
 
+    proven = False
+
     def __str__(self) -> str:
         return "float16"
 
@@ -60,6 +62,8 @@ class Float16(Compressor):
 @dataclass(frozen=True)
 class BFloat16(Compressor):
     """The upper half of each float32, rounded to the nearest, ties to even."""
+
+    proven = False
 
     def __str__(self) -> str:
         return "bfloat16"

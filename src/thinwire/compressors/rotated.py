@@ -36,6 +36,7 @@ class Rotated(Compressor):
 
     bits: int = 1
     shrunk: bool = False
+    proven = False
 
     def __str__(self) -> str:
         return f"rotated:{self.bits}"

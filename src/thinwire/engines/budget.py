@@ -17,6 +17,8 @@ class Budget:
     rounds: int | None = None
     target: float | None = None
     """End early once f − f* is at most this."""
+    drawn: int | None = None
+    """End after this round, which was drawn from the budget."""
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.rounds is not None:
@@ -28,8 +30,14 @@ class Budget:
             positive_number("The target", self.target)
 
     @property
+    def is_fixed(self) -> bool:
+        return self.epochs is not None or self.rounds is not None
+
+    @property
     def until_stationary(self) -> bool:
-        return self.epochs is None and self.rounds is None and self.target is None
+        return not self.is_fixed and self.target is None
 
     def last_round(self, rounds_per_epoch: int) -> int:
+        if self.drawn is not None:
+            return self.drawn
         return self.rounds or (self.epochs or EPOCH_CAP) * rounds_per_epoch

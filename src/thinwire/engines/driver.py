@@ -74,7 +74,7 @@ class Driver:
             epochs=engine.rounds / engine.plan.rounds_per_epoch,
             bytes_up=engine.traffic.up / clients,
             bytes_down=engine.traffic.down / clients,
-            spent=engine.rounds / self.last_round,
+            spent=engine.rounds / max(self.last_round, 1),
             metrics=metrics,
             in_detail=in_detail,
         )

@@ -78,6 +78,10 @@ def method(
     )
 
 
+def as_method(given: Method | str | None) -> Method:
+    return given if isinstance(given, Method) else method(given)
+
+
 def options_of(part: object) -> dict[str, Any]:
     """The fields of a part, and of those that it wraps."""
     own = dict(vars(part)) if is_dataclass(part) else {}

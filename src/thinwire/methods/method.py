@@ -70,29 +70,34 @@ class Method:
             batches=self.estimator.batches(problem.sizes),
             rounds_per_epoch=self.estimator.rounds_per_epoch(problem.sizes),
             rounds=rounds,
-            schedule=self.schedule,
-            participation=self._cohort_size(len(problem.sizes)),
+            schedule=self.schedule.fitted(problem),
+            participation=self.cohort_size(len(problem.sizes)),
         )
 
-    def _cohort_size(self, clients: int) -> int | None:
+    def cohort_size(self, clients: int) -> int | None:
+        """How many take part in a round, if not all."""
         size = clients if self.participation is None else self.participation.of(clients)
         if size > clients:
             raise InputError(f"{size:,} clients cannot take part: there are only {clients:,}.")
         return size if size < clients else None
 
+    def check(self, setting: Setting) -> None:
+        """Refuse a number that this method has no use for."""
+        if setting.alpha is not None and not self.exchange.uses_alpha:
+            raise InputError(f"{self.name} learns no shifts at a rate, so it takes no alpha.")
+        if setting.local_step is not None and not self.takes_local_step:
+            tied = isinstance(self.estimator, Local)
+            why = "its one step is the local step" if tied else "it takes no local steps"
+            raise InputError(f"{self.name} has no separate local step: {why}.")
+
     def _complete(self, setting: Setting, problem: Problem, variance: float) -> Setting:
+        self.check(setting)
         if setting.momentum is None:
             setting = replace(setting, momentum=self.server.momentum)
         if self.exchange.uses_alpha:
             setting = replace(setting, alpha=setting.alpha or 1 / (1 + variance))
-        elif setting.alpha is not None:
-            raise InputError(f"{self.name} learns no shifts at a rate, so it takes no alpha.")
         if self.takes_local_step:
-            return replace(setting, local_step=setting.local_step or self._small_step(problem))
-        if setting.local_step is not None:
-            tied = isinstance(self.estimator, Local)
-            why = "its one step is the local step" if tied else "it takes no local steps"
-            raise InputError(f"{self.name} has no separate local step: {why}.")
+            setting = replace(setting, local_step=setting.local_step or self._small_step(problem))
         return setting
 
     def _small_step(self, problem: Problem) -> float:

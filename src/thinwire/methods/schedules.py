@@ -1,20 +1,29 @@
 """Schedules: the factor on the server's step as a run goes on."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from thinwire.errors import unknown, whole_number
+from thinwire.arrays import Array
+from thinwire.errors import InputError, unknown, whole_number
 from thinwire.methods.plan import Round
+from thinwire.problems.base import Problem
 
 
-class Schedule(Protocol):
-    def __call__(self, round: Round) -> float: ...
+class Schedule(ABC):
+    needs_budget = False
+
+    def fitted(self, problem: Problem) -> "Schedule":
+        return self
+
+    @abstractmethod
+    def __call__(self, round: Round) -> float | Array: ...
 
 
 @dataclass(frozen=True)
-class Constant:
+class Constant(Schedule):
     def __str__(self) -> str:
         return "constant"
 
@@ -23,7 +32,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Decay:
+class Decay(Schedule):
     """(e − s + 1)^−power in epoch e, counted from 0, once e has reached `start` = s."""
 
     power: float
@@ -38,8 +47,10 @@ class Decay:
 
 
 @dataclass(frozen=True)
-class Cosine:
+class Cosine(Schedule):
     """Half a cosine, from 1 at the first round to 0 at the end of the budget."""
+
+    needs_budget = True
 
     def __str__(self) -> str:
         return "cosine"
@@ -49,7 +60,30 @@ class Cosine:
 
 
 @dataclass(frozen=True)
-class ByEpoch:
+class Decreasing(Schedule):
+    """η for the first half of K rounds, then 2η/(2 + (k − K/2)·μ·η).
+
+    Li & Richtárik 2020, Theorem 2.
+    """
+
+    mu: float = 0.0
+    needs_budget = True
+
+    def __str__(self) -> str:
+        return "theory"
+
+    def fitted(self, problem: Problem) -> Schedule:
+        if not problem.convexity.mu:
+            raise InputError("The theory schedule needs a PL constant, and this problem has none.")
+        return Decreasing(problem.convexity.mu)
+
+    def __call__(self, round: Round) -> Array:
+        late = max(0, round.number - round.plan.rounds // 2)
+        return 2 / (2 + late * self.mu * round.lanes.step)
+
+
+@dataclass(frozen=True)
+class ByEpoch(Schedule):
     factor: Callable[[int], float]
 
     def __str__(self) -> str:
@@ -61,17 +95,19 @@ class ByEpoch:
 
 def schedule(spec: str | Callable[..., Any]) -> Schedule:
     """The schedule of a name, or of a function from the epoch, counted from 0, to the factor."""
-    if isinstance(spec, Constant | Decay | Cosine | ByEpoch):
+    if isinstance(spec, Schedule):
         return spec
     if callable(spec):
         return ByEpoch(spec)
     match str(spec).lower().partition(":"):
         case ("constant", "", ""):
             return Constant()
+        case ("theory", "", ""):
+            return Decreasing()
         case ("cosine", "", ""):
             return Cosine()
         case ("inverse" | "inverse-sqrt" as name, colon, start):
             epoch = (int(start) if start.isdecimal() else start) if colon else 0
             start_at = whole_number(f"The S of {name}:S", epoch, least=0)
             return Decay(1 if name == "inverse" else 0.5, start_at)
-    raise unknown("schedule", spec, ["constant", "inverse-sqrt:0", "inverse:0", "cosine"])
+    raise unknown("schedule", spec, ["constant", "inverse-sqrt:0", "inverse:0", "cosine", "theory"])

@@ -74,13 +74,13 @@ class Marina(Exchange):
     def server_state(self, plan: Plan) -> dict[str, int]:
         return {"gradient": plan.dimension}
 
-    def chance_in(self, plan: Plan) -> float:
-        return self.probability or 1 / (1 + plan.compressor.variance(plan.dimension))
+    def chance(self, omega: float) -> float:
+        return self.probability or 1 / (1 + omega)
 
     def in_full(self, round: Round) -> bool:
         if "in full" not in round.notes:
-            toss = round.coin("in full", self.chance_in(round.plan))
-            round.notes["in full"] = toss or round.number == 0
+            omega = round.plan.compressor.variance(round.plan.dimension)
+            round.notes["in full"] = round.number == 0 or round.coin("in full", self.chance(omega))
         return bool(round.notes["in full"])
 
     def codec(self, round: Round) -> Codec:

@@ -1,5 +1,6 @@
 """What methods and engines need from a problem."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -61,12 +62,22 @@ class Optimum(NamedTuple):
     loss: float
 
 
+class Convexity(NamedTuple):
+    mu: float = 0.0
+    """The PL constant of f."""
+    convex: bool = False
+    """Whether every f_mj is convex, and f is `mu`-strongly convex."""
+    mu_row: float = 0.0
+    """The strong convexity of every f_mj."""
+
+
 class Problem(ABC):
     """Minimise f(x) = Σ_m w_m·f_m(x), where f_m is the mean of client m's row losses f_mj."""
 
     name: str
-    convex = False
-    """Whether every f_mj is."""
+    has_optimum = False
+    lower_bound = math.nan
+    """A number that no f_mj falls below, if one is known."""
     streaming = False
     """Whether every batch is made of new rows."""
     loss_reveals_overflow = False
@@ -116,6 +127,9 @@ class Problem(ABC):
         """Those of `train_` and `test_accuracy` or `_r2` that apply, at each point of `x`."""
         return {}
 
+    def client_means(self, by_row: Array) -> Array:
+        return np.add.reduceat(by_row, self.first_rows) / self.sizes
+
     def as_points(self, x: Any) -> Array:
         points = np.asarray(x, dtype=np.float64)
         if points.shape[-1:] != (self.dimension,):
@@ -130,7 +144,7 @@ class Problem(ABC):
     @property
     def client_smoothness(self) -> Array:
         """`[clients]`: that of each ∇f_m."""
-        return np.add.reduceat(self.row_smoothness, self.first_rows) / self.sizes
+        return self.client_means(self.row_smoothness)
 
     @property
     def L(self) -> float:
@@ -140,6 +154,20 @@ class Problem(ABC):
     @property
     def Lmax(self) -> float:
         return float(self.row_smoothness.max())
+
+    @property
+    def convexity(self) -> Convexity:
+        return Convexity()
+
+    @property
+    def variance_bound(self) -> Array | float:
+        """For each client, a bound on the variance of a row's gradient that holds at every x."""
+        return math.nan
+
+    @cached_property
+    def term_scales(self) -> Array:
+        """`[rows]`: the squared norm of the gradient that a term of norm 1 stands for."""
+        return np.ones(self.sizes.sum())
 
     @cached_property
     def curvature(self) -> float:
@@ -160,6 +188,14 @@ class Problem(ABC):
             "A nonconvex problem has no known optimum, so it has no gap and takes no target. "
             "Give epochs or rounds, and read the gradient norm."
         )
+
+
+def as_problem(given: object) -> Problem:
+    if not isinstance(given, Problem):
+        raise InputError(
+            f"Expected a problem, such as a LogisticRegression, not a {type(given).__name__}."
+        )
+    return given
 
 
 class UnknownSmoothness(InputError):

@@ -1,5 +1,6 @@
 """Problems that a user gives as plain functions."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from thinwire.arrays import Array
 from thinwire.errors import InputError, positive_number, whole_number
-from thinwire.problems.base import Optimum
+from thinwire.problems.base import Convexity, Optimum
 from thinwire.problems.looped import LoopedProblem
 from thinwire.randomness import Draws, generator
 
@@ -65,9 +66,9 @@ class FiniteSum(LoopedProblem):
         super().__init__(len(self._start), sizes, weights)
         self._minimiser = minimiser
         self._smoothness = smoothness
-        self.mu = positive_number("mu", mu, or_zero=True)
-        self.convex = convex
-        self.lower_bound = lower_bound
+        self._convexity = Convexity(positive_number("mu", mu, or_zero=True), convex)
+        self.has_optimum = minimiser is not None
+        self.lower_bound = math.nan if lower_bound is None else float(lower_bound)
 
     def start(self) -> Array:
         return self._start.copy()
@@ -97,6 +98,10 @@ class FiniteSum(LoopedProblem):
             raise InputError("The smoothness must be one number, or for each client one a row.")
         values = [value for own in given for value in own]
         return np.array([positive_number("A smoothness", v, or_zero=True) for v in values])
+
+    @property
+    def convexity(self) -> Convexity:
+        return self._convexity
 
     @cached_property
     def optimum(self) -> Optimum:

@@ -11,7 +11,7 @@ from thinwire.arrays import Array
 from thinwire.data.dataset import Data, as_clients, as_dataset, as_matrix, check_alike, stack
 from thinwire.errors import InputError, positive_number
 from thinwire.problems import losses, newton
-from thinwire.problems.base import Optimum, Problem, Selection
+from thinwire.problems.base import Convexity, Optimum, Problem, Selection
 from thinwire.problems.linear_batch import LinearBatch, LinearModel
 from thinwire.problems.penalties import L2, Nonconvex, Penalty
 from thinwire.problems.rows import Rows
@@ -40,6 +40,7 @@ class LinearProblem(Problem):
     """
 
     loss_reveals_overflow = True
+    lower_bound = 0.0
     row_loss: ClassVar[losses.Loss]
     score_name: ClassVar[str]
 
@@ -69,7 +70,7 @@ class LinearProblem(Problem):
         self._row_weights = np.repeat(self.weights / self.sizes, self.sizes)
         self.penalty = self._choose_penalty(l2, kappa, nonconvex)
         check_magnitude("The penalty", np.array(self.penalty.strength))
-        self.convex = self.penalty.convex
+        self.has_optimum = self.penalty.convex
         self._model = LinearModel(self.row_loss, self.penalty, outputs, self.data.width)
         self._rows = Rows.of(self.data.features)
         self._pooled = self._as_one_client(self._rows, self._targets, self._row_weights)
@@ -146,12 +147,24 @@ class LinearProblem(Problem):
 
     @cached_property
     def row_smoothness(self) -> Array:
-        squares = squared_row_norms(self.data.features)
-        return self.row_loss.curvature_bound * squares + 2 * self.penalty.strength
+        return self.row_loss.curvature_bound * self.term_scales + 2 * self.penalty.strength
+
+    @cached_property
+    def term_scales(self) -> Array:
+        return squared_row_norms(self.data.features)
+
+    @property
+    def variance_bound(self) -> Array:
+        return self.row_loss.squared_slope_bound * self.client_means(self.term_scales)
+
+    @cached_property
+    def convexity(self) -> Convexity:
+        mu = 2 * self.penalty.strength
+        return Convexity(mu, True, mu) if self.penalty.convex else Convexity()
 
     @cached_property
     def optimum(self) -> Optimum:
-        if not self.convex:
+        if not self.has_optimum:
             return super().optimum
         features = self.data.features
         squares = (features * features).T @ self._row_weights

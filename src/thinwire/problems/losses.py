@@ -3,6 +3,7 @@
 `total` and `slope` run in every round, so they work in place and use up their `scores`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -16,6 +17,8 @@ from thinwire.problems.elementary import MOST_FACTORS, exp_as_fraction, sum_log1
 class Loss(ABC):
     curvature_bound: float
     """The largest eigenvalue that the Hessian in the scores can have."""
+    squared_slope_bound = math.nan
+    """Of the gradient in the scores, if it has one."""
 
     @abstractmethod
     def total(self, scores: Array, targets: Array, weights: Array) -> Array:
@@ -34,6 +37,7 @@ class Logistic(Loss):
     """log(1 + exp(−y·z)) for a target y of ±1."""
 
     curvature_bound = 1 / 4
+    squared_slope_bound = 1.0
 
     def total(self, scores: Array, targets: Array, weights: Array) -> Array:
         return _logistic_total(scores, targets, weights)
@@ -52,6 +56,7 @@ class CrossEntropy(Loss):
     """log Σ_c exp(z_c) − z_y for a class number y."""
 
     curvature_bound = 1 / 2
+    squared_slope_bound = 2.0
 
     def total(self, scores: Array, targets: Array, weights: Array) -> Array:
         scores -= scores.max(axis=1, keepdims=True)

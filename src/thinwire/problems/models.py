@@ -1,15 +1,20 @@
 """The linear models: logistic regression, softmax and least squares."""
 
+from functools import cached_property
+
 import numpy as np
 
 from thinwire.arrays import Array
 from thinwire.data.dataset import are_fractional
 from thinwire.errors import InputError
 from thinwire.problems import losses
+from thinwire.problems.base import Convexity
 from thinwire.problems.linear import LinearProblem, check_magnitude
 from thinwire.problems.linear_batch import LinearBatch
+from thinwire.problems.spectrum import smallest_eigenvalues
 
 _MOST_INFERRED_CLASSES = 20
+_WIDEST_GRAM_MATRIX = 2048
 
 
 class Classifier(LinearProblem):
@@ -100,6 +105,16 @@ class LeastSquares(LinearProblem):
     name = "least-squares"
     row_loss = losses.Squared()
     score_name = "r2"
+
+    @cached_property
+    def convexity(self) -> Convexity:
+        penalty = super().convexity
+        if not penalty.convex or self.data.width > _WIDEST_GRAM_MATRIX:
+            return penalty
+        least, least_positive = smallest_eigenvalues(self.data.features, self._row_weights)
+        if penalty.mu + least > 0:
+            return penalty._replace(mu=penalty.mu + least)
+        return Convexity(least_positive)  # Flat along some directions, but still PL.
 
     def _learn_labels(self, labels: Array) -> int:
         if labels.dtype.kind == "U":

@@ -1,6 +1,7 @@
-"""Eigenvalues of Aᵀ·diag(w)·A, found from products with A alone."""
+"""Eigenvalues of Aᵀ·diag(w)·A."""
 
 import numpy as np
+from scipy import sparse
 
 from thinwire.arrays import Array
 from thinwire.data.dataset import Matrix
@@ -11,6 +12,7 @@ def squared_row_norms(matrix: Matrix) -> Array:
 
 
 def largest_eigenvalue(matrix: Matrix, weights: Array) -> float:
+    """From products with A alone."""
     from scipy.sparse.linalg import LinearOperator, eigsh
 
     trace = float(weights @ squared_row_norms(matrix))
@@ -22,3 +24,11 @@ def largest_eigenvalue(matrix: Matrix, weights: Array) -> float:
     )
     start = np.random.default_rng(0).standard_normal(width)
     return trace * float(eigsh(gram, k=1, v0=start, tol=1e-10, return_eigenvectors=False)[0])
+
+
+def smallest_eigenvalues(matrix: Matrix, weights: Array) -> tuple[float, float]:
+    """The smallest, and the smallest that is not zero. This forms a d × d matrix."""
+    gram = (matrix.T * weights) @ matrix
+    values = np.linalg.eigvalsh(gram.toarray() if sparse.issparse(gram) else gram)
+    values = np.maximum(values - len(values) * np.finfo(float).eps * values[-1], 0)
+    return float(values[0]), float(values[np.argmax(values > 0)])

@@ -34,6 +34,8 @@ class Result:
     local_step: float | None
     momentum: float | None
     alpha: float | None
+    step_rule: str = "given"
+    """Where the step came from."""
     rounds: int
     epochs: float
     loss: float | None

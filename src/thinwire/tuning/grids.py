@@ -1,17 +1,24 @@
-"""Grids of values, as users write them."""
+"""Numbers and grids of them, as users write them."""
 
 import re
 from collections.abc import Iterable
-from itertools import product
 from numbers import Real
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from thinwire.errors import InputError
-from thinwire.methods.lanes import Setting
 
+
+class TimesTheory(NamedTuple):
+    """A multiple of the step that the theory gives."""
+
+    factor: float
+
+
+Value: TypeAlias = float | TimesTheory
 Grid: TypeAlias = float | str | Iterable[float | str]
 
 _POWER = r"2\^([+-]?[0-9]{1,3})"
+_THEORY = r"(?:(.+)\*)?\s*theory"
 
 
 def number(given: object, what: str) -> float:
@@ -30,12 +37,24 @@ def number(given: object, what: str) -> float:
         ) from None
 
 
-def grid(given: Grid, what: str) -> list[float]:
+def value(given: float | str | None, what: str) -> Value | None:
+    """One number or multiple of the theory's; None for `auto`."""
+    values = grid(given, what)
+    if len(values) > 1:
+        raise InputError(f"{what} takes one value here, not {given!r}. A sweep takes several.")
+    return values[0]
+
+
+def grid(given: Grid | None, what: str) -> list[Value | None]:
     """The values of a comma list, a range of powers of two, or a sequence.
 
     >>> grid("2^-2..2^1, 3", "step")
     [0.25, 0.5, 1.0, 2.0, 3.0]
+    >>> grid("2^0..2^1*theory", "step")
+    [TimesTheory(factor=1.0), TimesTheory(factor=2.0)]
     """
+    if given is None or str(given) == "auto":
+        return [None]
     if isinstance(given, str):
         items: Iterable[float | str] = given.split(",")
     else:
@@ -46,13 +65,13 @@ def grid(given: Grid, what: str) -> list[float]:
     return list(dict.fromkeys(values))
 
 
-def combinations(**grids: Grid | None) -> list[Setting]:
-    """A setting for every combination of the grids that are given."""
-    values = {name: grid(given, name) for name, given in grids.items() if given is not None}
-    return [Setting(**dict(zip(values, row, strict=True))) for row in product(*values.values())]
+def _expand(item: float | str, what: str) -> Iterable[Value]:
+    if isinstance(item, str) and (multiple := re.fullmatch(_THEORY, item.strip().lower())):
+        return map(TimesTheory, _numbers(multiple[1] or 1, what))
+    return _numbers(item, what)
 
 
-def _expand(item: float | str, what: str) -> list[float]:
+def _numbers(item: float | str, what: str) -> list[float]:
     if not isinstance(item, str) or ".." not in item:
         return [number(item, what)]
     ends = re.fullmatch(rf"\s*{_POWER}\.\.{_POWER}\s*", item)

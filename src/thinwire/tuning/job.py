@@ -11,7 +11,6 @@ from thinwire.errors import InputError
 from thinwire.methods.lanes import Setting
 from thinwire.methods.method import Method
 from thinwire.methods.plan import Plan
-from thinwire.methods.schedules import Cosine
 from thinwire.problems.base import Problem
 from thinwire.results.result import Result
 
@@ -25,8 +24,10 @@ class Job:
     gap: bool = False
 
     def __post_init__(self) -> None:
-        if self.method.schedule == Cosine() and not (self.budget.epochs or self.budget.rounds):
-            raise InputError("The cosine schedule ends with the budget, so give epochs or rounds.")
+        if self.method.schedule.needs_budget and not self.budget.is_fixed:
+            raise InputError(
+                f"The {self.method.schedule} schedule ends with the budget, so give epochs or rounds."
+            )
 
     @property
     def rounds_per_epoch(self) -> int:

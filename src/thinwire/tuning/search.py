@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from thinwire.engines.budget import Budget
 from thinwire.methods.lanes import Setting
-from thinwire.methods.schedules import Cosine
 from thinwire.results.progress import Progress
 from thinwire.results.result import rank
 from thinwire.tuning.job import Job
@@ -18,7 +17,7 @@ _MOST_EPOCHS = 200
 
 
 def short(job: Job) -> Job:
-    if job.method.schedule == Cosine():  # Cut short, it would be another schedule.
+    if job.method.schedule.needs_budget:  # Cut short, it would be another schedule.
         return job
     rounds = min(job.last_round, _MOST_EPOCHS * job.rounds_per_epoch)
     return replace(job, budget=Budget(rounds=rounds, target=job.budget.target))
