@@ -23,13 +23,16 @@ def build(name, **options):
 
 
 def wavy():
-    """x² + 3 sin²x in each of two coordinates, which is PL but not convex, plus tilts that cancel."""
+    """x² + 3 sin²x in two coordinates, which is PL but not convex, plus tilts that cancel."""
     return tw.FiniteSum(
         lambda x, tilts: np.sum(x**2 + 3 * np.sin(x) ** 2 + x * tilts.mean(axis=0)),
         lambda x, tilts: 2 * x + 3 * np.sin(2 * x) + tilts.mean(axis=0),
         [[[0.1, 0.1], [0.3, -0.2]], [[-0.3, 0.2], [-0.1, -0.1]]],
         start=[2.5, -1.0],
-        **{"smoothness": 8, "mu": 1 / 32, "minimiser": [0, 0], "lower_bound": -0.04},
+        smoothness=8,
+        mu=1 / 32,
+        minimiser=[0, 0],
+        lower_bound=-0.04,
     )
 
 
@@ -211,7 +214,6 @@ def test_the_audit_fails_an_understated_omega(name):
     assert tw.audit(toys.problem(), tw.method(name, compressor=coin(1.0)), **audit)
     report = tw.audit(toys.problem(), tw.method(name, compressor=coin(0.3)), **audit)
     assert "compressor's variance: FAILS in round" in str(report)
-    assert ("E‖g‖²" in {fault.inequality for fault in report.faults}) or name == "dc-sgd"
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,20 @@ import thinwire as tw
 from thinwire.theory import reshuffling
 
 TEN = tw.Constants(
-    **{"clients": 10, "dimension": 10, "rows": 100, "mu": 0.1, "start_gradient": 2},
-    **{"L": 2, "L_client": 3, "L_mean": 3.5, "L_rms": 4, "Lmax": 6},
-    **{"start_gap": 1, "client_gap": 0.2, "row_gap": 0.3, "variance_bound": 1},
+    clients=10,
+    dimension=10,
+    rows=100,
+    mu=0.1,
+    start_gradient=2,
+    L=2,
+    L_client=3,
+    L_mean=3.5,
+    L_rms=4,
+    Lmax=6,
+    start_gap=1,
+    client_gap=0.2,
+    row_gap=0.3,
+    variance_bound=1,
 )
 ONE = tw.Constants(
     clients=1, dimension=10, rows=100, mu=0.1, L=2, L_client=2, L_rms=4, Lmax=6, start_gap=1
@@ -142,5 +153,5 @@ def test_the_authors_steps_on_mushrooms(cli, public, name, step, local_step):
     setting = "--clients 20 --split sorted --l2 1.293e-4 --no-intercept --batch 10% --json"
     options = (public("mushrooms"), setting, "--compressor rand-k:2% --method", name)
     for found in (cli("theory", *options), cli("run", *options, "--step theory --rounds 1")):
-        steps = found.json["step"], found.json["local_step"]
-        assert steps == pytest.approx((step, local_step), rel=0.02)
+        steps = found.json["step"], found.json["local_step"] or 0
+        assert steps == pytest.approx((step, local_step or 0), rel=0.02)

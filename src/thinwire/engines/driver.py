@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -105,7 +106,9 @@ class Driver:
 
     def _result(self, i: int, status: Status, final: Reading, trace: dict[str, Array]) -> Result:
         engine, plan = self.engine, self.engine.plan
-        measured = {name: _finite(values[i]) for name, values in final.metrics.items()}
+        measured: dict[str, Any] = {
+            name: _finite(values[i]) for name, values in final.metrics.items()
+        }
         return Result(
             status=status,
             method=engine.method.name,

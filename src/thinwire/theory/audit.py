@@ -104,7 +104,7 @@ def audit(
     parts = replace(parts, c=replace(constants, client_gap=0.0))
     method = replace(method, estimator=_tracked(method.estimator), participation=None)
     plan = method.plan(problem, [Setting(step=step, alpha=alpha)], seed, rounds)
-    engine, findings = Simulator(problem, method, plan), []
+    engine, findings = Simulator(problem, method, plan), list[Finding]()
     stops = np.geomspace(1, whole_number("The number of rounds", rounds), _POINTS).astype(int) - 1
     for stop in np.unique(stops):
         while engine.rounds < stop:

@@ -26,7 +26,7 @@ class Job:
     def __post_init__(self) -> None:
         if self.method.schedule.needs_budget and not self.budget.is_fixed:
             raise InputError(
-                f"The {self.method.schedule} schedule ends with the budget, so give epochs or rounds."
+                f"The {self.method.schedule} schedule ends with the budget: give epochs or rounds."
             )
 
     @property
