@@ -250,3 +250,60 @@ def test_the_command_lists_all_methods_and_takes_constants_alone(cli):
     assert "above the certified" in cli(constants, "--step 2*theory").out
     assert "Rule of thumb" in cli("theory iris --method fedpaq").out
     assert "Did you mean 'mu'" in cli("theory --constants clients=1,muu=2").err
+
+
+@pytest.mark.parametrize("name", ["rr", "diana-rr"])
+def test_unequal_batches_do_not_average_out_over_clients(name):
+    clients = [(np.ones((n, 1)), np.full(n, y)) for n, y in [(101, 1.0), (100, -1.0)]] * 100
+    method = tw.method(name, batch="10%", compressor="float64")
+    problem = tw.LeastSquares(clients, l2=1)
+    result = tw.run(problem, method, step="theory", epochs=50, gap=True)
+    assert 1e-7 < result.gap <= tw.certify(problem, method).bound(result.rounds)
+
+
+@pytest.mark.parametrize("name", ["saga", "l-svrg", "rr", "diana-nastya", "sgd"])
+def test_what_depends_on_the_rows_is_not_certified_without_them(name):
+    known = {"clients": 4, "dimension": 20, "Lmax": 2, "mu": 0.1, "mu_row": 0.1, "convex": True}
+    method = tw.method(name, batch="10%")
+    assert "needs rows" in tw.certify(tw.Constants(**known), method).reason
+    assert tw.certify(tw.Constants(**known, rows=50), method)
+
+
+@pytest.mark.parametrize(
+    ("build_it", "cause"),
+    [
+        (lambda: tw.Constants(clients=1, dimension=1, L=3, Lmax=2), "L cannot exceed"),
+        (lambda: toys.squares_as_functions(smoothness=99, lower_bound=50), "lower bound 50"),
+        (lambda: toys.squares_as_functions(smoothness=99, minimiser=np.ones(11)), "minimiser"),
+    ],
+)
+def test_contradictory_constants_are_refused(build_it, cause):
+    with pytest.raises(tw.InputError, match=cause):
+        tw.certify(build_it(), "gd")
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        (0, 1),
+        *(tw.EstimatorConstants(**k) for k in [{"C": -1}, {"rho": 2}, {"B": 0}, {"A": [1] * 9}]),
+    ],
+)
+def test_impossible_declarations_are_refused(declared):
+    class Declaring(Sampled):
+        def constants(self, c, step):
+            return declared
+
+    with pytest.raises(tw.InputError, match=r"Declaring\.constants"):
+        tw.certify(toys.problem(), tw.method(estimator=Declaring(), compressor="none"))
+
+
+def test_the_step_rule_says_which_step_was_given():
+    result = tw.run(toys.problem(), build("q-nastya"), step="theory", local_step=9.0, epochs=1)
+    assert result.step_rule == "theory, local step given"
+
+
+def test_the_drawn_iterate_takes_the_step_of_its_own_theorem():
+    problem, method = toys.problem(l2=0.5), build("diana")
+    result = tw.run(problem, method, step="theory", iterate="drawn", rounds=9)
+    assert result.step == tw.certify(problem, method, mode="nonconvex").step

@@ -56,7 +56,7 @@ def run(
     job = Job(as_problem(problem), as_method(method), Budget(epochs, rounds, target), seed, gap)
     if iterate not in ("last", "drawn"):
         raise unknown("iterate", iterate, ["last", "drawn"])
-    steps = Steps(job)
+    steps = Steps(job, "nonconvex" if iterate == "drawn" else None)
     setting = steps.setting(
         value(step, "The step"),
         value(local_step, "The local step"),

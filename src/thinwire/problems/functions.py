@@ -108,6 +108,9 @@ class FiniteSum(LoopedProblem):
         if self._minimiser is None:
             raise InputError("A gap or a target needs x*: give the problem its minimiser.")
         x = _as_point(self._minimiser, "The minimiser")
+        slope, first = np.linalg.norm(self.gradient(np.stack([x, self._start])), axis=1)
+        if slope > 1e-3 * first + 1e-9 and not self.streaming:
+            raise InputError(f"The minimiser is none: the gradient there has the norm {slope:.3g}.")
         return Optimum(x, float(self.loss(x)))
 
     def _take(self, client: int, rows: Array, key: int) -> tuple[Any, ...]:

@@ -41,11 +41,13 @@ class Finding(NamedTuple):
     measured: float
     bound: float
     fails: bool
+    allowance: float = 0.0
+    """What noise and rounding may add to the measurement."""
 
     @property
     def margin(self) -> float:
-        """The share of the bound that is unused."""
-        return 1 - self.measured / self.bound if self.bound > 0 else 0.0
+        """The share of the bound and its allowance that is unused."""
+        return 1 - self.measured / (self.bound + self.allowance)
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def audit(
         if problem.streaming or math.isnan(constants.L + problem.lower_bound):
             raise NotProved("it needs stored rows, their smoothness and a lower bound of the loss")
         parts = Case(constants, replace(method, participation=None), None, alpha).composition
-        step = step or nonconvex(parts).step
+        step = nonconvex(parts).step if step is None else step
     except NotProved as reason:
         raise InputError(f"{method.name} cannot be audited: {reason}.") from None
     # With no f* at hand, the lower bound stands in for it on both sides.
@@ -164,6 +166,10 @@ class _Probe:
         lengths = c.mean(own.B * (self.slopes**2).sum(axis=1) + Z_m + own.C)
         bound = float(times(2 * np.max(own.A), F)) + lengths
         yield self._judge("estimator's E‖g_m‖²", g_m2 @ c.weights, bound)
+        if own.rho is not None and not engine.rounds:
+            yield self._judge(
+                "estimator's first Z_m", np.array([c.mean(Z_m)]), 0.0, _ROUNDING * square
+            )
         if own.rho is not None:
             bound = c.mean((1 - own.rho) * Z_m + own.U * square + own.V * g2.mean())
             yield self._judge("estimator's E Z_m", next_Z_m @ c.weights, bound)
@@ -211,5 +217,7 @@ class _Probe:
 
     def _judge(self, name: str, samples: Array, bound: float, slack: float = 1e-25) -> Finding:
         mean, noise = float(samples.mean()), samples.std() / math.sqrt(len(samples))
-        holds = mean <= bound * (1 + _ROUNDING) + _ERRORS * noise + slack
-        return Finding(name, self.engine.rounds, mean, bound, not holds)
+        allowance = bound * _ROUNDING + _ERRORS * noise + slack
+        return Finding(
+            name, self.engine.rounds, mean, bound, not mean <= bound + allowance, allowance
+        )

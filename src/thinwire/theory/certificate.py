@@ -102,7 +102,7 @@ def certify(
     if mode not in (None, *MODES):
         raise unknown("mode", mode, MODES)
     if target is not None:
-        positive_number("The target", target)
+        target = min(positive_number("The target", target), 1e150)  # It gets squared.
     case = Case(c, method, momentum, alpha)
     blank = Certificate(
         method=method.name,
@@ -117,7 +117,7 @@ def certify(
     except NotProved as reason:
         return replace(blank, reason=str(reason))
     found = [_apply(theorem, case, blank, step, local_step) for theorem in theorems]
-    return min(found, key=lambda each: (each.rounds or math.inf, -(each.largest_step or 0)))
+    return min(found, key=lambda f: (f.rounds is None, f.rounds, -(f.largest_step or 0)))
 
 
 def _choices(
@@ -141,7 +141,7 @@ def _apply(
     theorem: Theorem, case: Case, blank: Certificate, step: float | None, local: float | None
 ) -> Certificate:
     target, limit = blank.target, theorem.local_step or 0.0
-    batches = case.method.estimator.batches(case.c.rows)
+    batches = case.method.estimator.batches(case.c.sizes) if limit else 1
 
     def rounds(step: float, local: float) -> float:
         return theorem.at(step, local).rounds_to(target) if target else math.nan

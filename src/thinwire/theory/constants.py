@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from thinwire.arrays import Array
 from thinwire.errors import InputError, whole_number
 from thinwire.problems.base import Problem, Selection, UnknownSmoothness
+from thinwire.theory.theorem import NotProved
 
 PerClient: TypeAlias = Any
 """One number for all clients, or one each. A `Constants` holds it as a `[clients]` array."""
 
 UNKNOWN = math.nan
+_ROUNDING = 1 + 1e-6
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -23,7 +26,7 @@ class Constants:
 
     clients: int
     dimension: int
-    rows: PerClient = 1
+    rows: PerClient = UNKNOWN
     weights: PerClient = 1.0
     """In proportion to the w_m."""
     L: float = UNKNOWN
@@ -63,16 +66,26 @@ class Constants:
         for field in fields(self):
             if field.type in (PerClient, float):
                 shape = (self.clients,) if field.type is PerClient else ()
-                own[field.name] = _numbers(field.name, own[field.name], shape)
-        if not ((self.rows >= 1) & (self.rows % 1 == 0) & (self.weights > 0)).all():
+                own[field.name] = numbers(field.name, own[field.name], shape)
+        if ((self.rows < 1) | (self.rows % 1 > 0) | ~(self.weights > 0)).any():
             raise InputError("Every client needs a whole number of rows and a positive weight.")
-        own["rows"], own["weights"] = self.rows.astype(np.int64), self.weights / self.weights.sum()
+        own["weights"] = self.weights / self.weights.sum()
         for name, larger in [("L_rms", "Lmax"), ("L_mean", "L_rms"), ("L_client", "L_mean")]:
             own[name] = np.where(np.isnan(own[name]), own[larger], own[name])
         if math.isnan(self.L):
             own["L"] = self.mean(self.L_client)
-        if max(self.mu, self.mu_row) > self.L * (1 + 1e-9):
-            raise InputError(f"mu cannot exceed L, which is {self.L:.6g}.")
+        ladder = {"mu": max(self.mu, self.mu_row), "L": self.L}
+        ladder |= {name: self.mean(own[name]) for name in ("L_client", "L_mean", "L_rms", "Lmax")}
+        for (name, value), (larger, limit) in pairwise(ladder.items()):
+            if value > limit * _ROUNDING:
+                raise InputError(f"{name} cannot exceed {larger}, which is {limit:.6g}.")
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The rows, for a result that cannot do without them."""
+        if np.isnan(self.rows).any():
+            raise NotProved("it needs rows, the number that a client has")
+        return self.rows.astype(np.int64)
 
     def mean(self, values: PerClient) -> float:
         """Σ w_m·values."""
@@ -99,7 +112,7 @@ class Constants:
         return {field.name: one(field.name) for field in fields(self) if field.name != "weights"}
 
 
-def _numbers(name: str, given: object, shape: tuple[int, ...]) -> Any:
+def numbers(name: str, given: object, shape: tuple[int, ...]) -> Any:
     try:
         values = np.broadcast_to(np.asarray(given, float), shape)
     except (TypeError, ValueError):
@@ -139,6 +152,8 @@ def measure(problem: Problem, *, solve: bool = True) -> Constants:
         x, best = problem.optimum
         found["heterogeneity"], found["variance"] = _gradient_moments(problem, x)
         found["start_distance"] = float((x0 - x) @ (x0 - x))
+    if (least := np.fmin(best, problem.loss(x0))) < lowest - 1e-9 * abs(lowest):
+        raise InputError(f"The lower bound {lowest:g} is none: the loss reaches {least:.6g}.")
     found["start_gap"] = np.maximum(problem.loss(x0) - best, 0)
     found["client_gap"], found["row_gap"] = np.maximum(best - lowest, 0), 0 * lowest
     return Constants(**found, start_gradient=_gradient_moments(problem, x0)[0])

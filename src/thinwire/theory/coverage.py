@@ -64,6 +64,12 @@ class Case:
         return self._unbiased()
 
     def rule_of_thumb(self) -> dict[str, float] | None:
+        try:
+            return self._rule_of_thumb()
+        except NotProved:
+            return None
+
+    def _rule_of_thumb(self) -> dict[str, float] | None:
         c, estimator, exchange = self.c, self.method.estimator, type(self.method.exchange)
         if "Lmax" in c.unknown:
             return None
@@ -71,7 +77,7 @@ class Case:
             rule = baselines.qsgd_rule if exchange is Direct else baselines.diana_rule
             return rule(c, batch_rows(estimator, c), self.omega)
         if type(estimator) is Local and type(estimator.inner) is Sampled and exchange is Direct:
-            steps = estimator.batches(c.rows) * estimator.local_epochs
+            steps = estimator.batches(c.sizes) * estimator.local_epochs
             if not estimator.tied:
                 return baselines.fedcom_rule(c, steps, self.omega)
             return baselines.fedpaq_rule(c, steps, self.omega) if c.mu else None
@@ -165,7 +171,7 @@ class Case:
             raise NotProved("reshuffling is analysed only for strongly convex problems")
         if self.method.exchange.uses_alpha and not self._alpha_is_small:
             raise NotProved(f"alpha must be at most 1/(1 + ω) = {1 / (1 + self.omega):.4g}")
-        batches = self.method.estimator.batches(self.c.rows)
+        batches = self.method.estimator.batches(self.c.sizes)
         return reshuffling.Epoch(self.c, batches, self.omega, self.alpha)
 
     @property

@@ -6,9 +6,10 @@ import numpy as np
 
 from thinwire.amounts import Amount
 from thinwire.arrays import Array
+from thinwire.errors import InputError, naming
 from thinwire.methods.estimators import Batched, Estimator, Full, Noisy, Sampled
 from thinwire.methods.variance_reduction import LSvrg, Saga
-from thinwire.theory.constants import Constants, PerClient
+from thinwire.theory.constants import Constants, PerClient, numbers
 from thinwire.theory.theorem import NotProved, times
 
 
@@ -18,7 +19,8 @@ class EstimatorConstants(NamedTuple):
         E‖g_m‖²    ≤ 2·A·(f_m − f_m*) + B·‖∇f_m‖² + Z_m + C
         E Z_m,next ≤ (1 − rho)·Z_m + U·‖∇f‖² + V·E‖g‖²
 
-    Each is one number, or one a client. `rho` is None for an estimator with no memory.
+    Each is one number, or one a client. `rho` is None for an estimator with no memory. Clients
+    must draw independently of each other.
     """
 
     A: PerClient = 0.0
@@ -32,7 +34,7 @@ class EstimatorConstants(NamedTuple):
 def estimator_constants(estimator: Estimator, c: Constants, step: float) -> EstimatorConstants:
     """Those that the estimator declares, or else those of exactly this built-in type."""
     if hasattr(estimator, "constants"):
-        return estimator.constants(c, step)
+        return _checked(estimator.constants(c, step), f"{estimator}.constants", c.clients)
     if type(estimator) is Noisy:
         inner = estimator_constants(estimator.inner, c, step)
         return inner._replace(C=inner.C + c.dimension * estimator.noise**2)
@@ -51,8 +53,22 @@ def estimator_constants(estimator: Estimator, c: Constants, step: float) -> Esti
     raise NotProved(f"the {estimator} estimator declares no constants")
 
 
+def _checked(declared: object, source: str, clients: int) -> EstimatorConstants:
+    if not isinstance(declared, EstimatorConstants):
+        raise InputError(f"{source} must return EstimatorConstants, not {declared!r}.")
+    with naming(source):
+        given = {name: v for name, v in declared._asdict().items() if v is not None}
+        own = EstimatorConstants(**{n: numbers(n, v, (clients,)) for n, v in given.items()})
+        if own.rho is not None and not ((own.rho > 0) & (own.rho <= 1)).all():
+            raise InputError("rho must be above 0 and at most 1.")
+        if np.any((own.A == 0) & (own.B < 1)):
+            raise InputError("With A = 0, an unbiased estimator has a B of at least 1.")
+    return own
+
+
 def batch_rows(estimator: Batched, c: Constants) -> Array:
-    return Amount.parse(estimator.batch, "The batch").of_each(c.rows)
+    batch = Amount.parse(estimator.batch, "The batch")
+    return batch.of_each(c.sizes) if batch.denominator else np.full(c.clients, batch.numerator)
 
 
 def variance_share(estimator: Sampled, c: Constants) -> Array:
@@ -62,11 +78,13 @@ def variance_share(estimator: Sampled, c: Constants) -> Array:
         raise NotProved(f"{estimator} is analysed only for uniform batches")
     if estimator.sampling == "with-replacement":
         return 1 / rows
-    return np.maximum(c.rows - rows, 0) / np.maximum(c.rows - 1, 1) / rows
+    return np.maximum(c.sizes - rows, 0) / np.maximum(c.sizes - 1, 1) / rows
 
 
 def _with_memory(estimator: LSvrg | Saga, c: Constants, step: float) -> EstimatorConstants:
-    n, b, slip = c.rows, batch_rows(estimator, c), 0.0
+    n, b = c.sizes, batch_rows(estimator, c)
+    renewal: PerClient
+    slip: PerClient = 0.0
     if isinstance(estimator, LSvrg):
         renewal = estimator.probability or 1 / estimator.batches(n)
     else:

@@ -42,7 +42,7 @@ class Epoch:
 
     @cached_property
     def mu_batch(self) -> float:
-        return float(np.min(self.c.mu_row * self.B * (self.c.rows // self.B) / self.c.rows))
+        return float(np.min(self.c.mu_row * self.B * (self.c.sizes // self.B) / self.c.sizes))
 
     @cached_property
     def zeta2(self) -> float:
@@ -51,18 +51,29 @@ class Epoch:
     @cached_property
     def sigma2(self) -> float:
         """The variance of a batch's gradient at x*, over the two sizes that batches have."""
-        c, n, total = self.c, self.c.rows, 0.0
+        c, n, total = self.c, self.c.sizes, 0.0
         for b, count in [(n // self.B, self.B - n % self.B), (n // self.B + 1, n % self.B)]:
             spread = (self.B / n) ** 2 * b * (n - b) / np.maximum(n - 1, 1) * c.variance
             total += c.mean(count * (spread + (self.B * b / n - 1) ** 2 * c.heterogeneity))
         return total / self.B
 
+    @cached_property
+    def shuffling(self) -> float:
+        """The variance by which an epoch strays from x*.
+
+        Clients shuffle independently, so that part averages out. But their larger batches fall on
+        fixed turns, which sets each ahead or behind by up to a row, and that part does not.
+        """
+        c, n = self.c, self.c.sizes
+        tilt = c.mean((n % self.B > 0) * self.B / n * np.sqrt(c.heterogeneity))
+        return c.W * self.sigma2 + 2 * tilt**2 / self.B
+
     @property
     def _smoothness(self) -> np.ndarray:
-        return self.c.Lmax * self.B * -(-self.c.rows // self.B) / self.c.rows
+        return self.c.Lmax * self.B * -(-self.c.sizes // self.B) / self.c.sizes
 
     def shuffling_floor(self, step: float) -> float:
-        return step**2 * self.Lmax * self.B * self.c.W * self.sigma2 / (2 * self.mu_batch)
+        return step**2 * self.Lmax * self.B * self.shuffling / (2 * self.mu_batch)
 
     def drift(self, local_step: float) -> float:
         spread = (self.B + 1) * self.zeta2 + self.sigma2
@@ -86,7 +97,7 @@ def _theorem(
 
 def _need_strong_batches(e: Epoch) -> None:
     if not e.mu_batch:
-        raise NotProved("every batch must be strongly convex: it needs rows, and an L2 penalty")
+        raise NotProved("every batch must have rows, and be strongly convex as under an L2 penalty")
 
 
 def q_rr(e: Epoch) -> Theorem:
@@ -104,7 +115,7 @@ def q_rr_weakly_convex_batches(e: Epoch) -> Theorem:
     c, noise, Y = e.c, e.omega * e.c.W, e.zeta2 + e.sigma2
 
     def at(step: float, _: float) -> Bound:
-        shuffling = 18 * step**2 * e.B * e.L_mean * c.W * (e.omega * Y + e.sigma2)
+        shuffling = 18 * step**2 * e.B * e.L_mean * (noise * Y + e.shuffling)
         floor = (shuffling + 8 * step * noise * Y) / c.mu
         return by_distance(c, c.start_distance, e.per_round(e.B * step * c.mu / 2), floor, e.B)
 
@@ -131,7 +142,7 @@ def diana_rr_weakly_convex_batches(e: Epoch) -> Theorem:
 
     def at(step: float, _: float) -> Bound:
         psi = c.start_distance + 10 * noise * e.B * step**2 * (e.zeta2 + e.sigma2) / e.alpha
-        floor = 20 * step**2 * e.B * e.L_mean * c.W * e.sigma2 / c.mu
+        floor = 20 * step**2 * e.B * e.L_mean * e.shuffling / c.mu
         return by_distance(c, psi, e.per_round(e.B * step * c.mu / 2), floor, e.B)
 
     stable = 1 / (12 * (e.B * e.L_mean + 11 * noise * e.Lmax))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -18,8 +18,10 @@ from thinwire.tuning.job import Job
 
 
 class Steps:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, mode: str | None = None) -> None:
         self.job = job
+        self.mode = mode
+        """The kind of theorem, if not the best that applies."""
         self.rule = "given"
         """Where the steps came from."""
         self._certificate = cache(self._certify)
@@ -40,11 +42,15 @@ class Steps:
             raise InputError("Only the step and the local step can come from the theory.")
         if isinstance(step, TimesTheory) and self.job.method.takes_local_step:
             local_step = local_step or TimesTheory(1.0)
+        asked = {"step": step, "local step": local_step}
         if isinstance(step, TimesTheory):
             step = step.factor * self._from_theory("step", momentum, alpha)
         if isinstance(local_step, TimesTheory):
             self.job.method.check(Setting(local_step=1.0))
             local_step = local_step.factor * self._from_theory("local_step", momentum, alpha)
+        given = [name for name, value in asked.items() if isinstance(value, float)]
+        if given and any(isinstance(value, TimesTheory) for value in asked.values()):
+            self.rule += f", {given[0]} given"
         return Setting(step, local_step, momentum, alpha)
 
     def draw_round(self, setting: Setting) -> int:
@@ -69,10 +75,10 @@ class Steps:
 
     def _certify(self, momentum: float | None, alpha: float | None) -> Certificate:
         method, target = self.job.method, self.job.budget.target
-        found = certify(self._constants, method, momentum=momentum, alpha=alpha)
-        if found.metric != "gap":  # A run's target is a gap, and says nothing of the gradient.
-            return found
-        return certify(self._constants, method, target=target, momentum=momentum, alpha=alpha)
+        check = partial(certify, self._constants, method, momentum=momentum, alpha=alpha)
+        found = check(mode=self.mode)
+        # A run's target is a gap, and says nothing of the gradient.
+        return check(mode=self.mode, target=target) if found.metric == "gap" else found
 
     def _from_theory(self, name: str, momentum: float | None, alpha: float | None) -> float:
         found = self._certificate(momentum, alpha)
