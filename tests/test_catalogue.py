@@ -145,7 +145,7 @@ def test_a_discarded_proposal_changes_nothing(name):
 def test_halves_that_share_only_bytes_match_the_simulator(name):
     engine, apart = engine_for(name, lanes=1), engine_for(name, lanes=1)
     clients, server, everyone = apart.clients, apart.server, np.arange(4)
-    bytes_up = bytes_down = 0
+    bytes_up = bytes_down = 4 * (2 * 2 * toys.WIDTH) if apart.plan.frame else 0
     for number in range(20):
         replies = []
         for m in everyone:

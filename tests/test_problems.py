@@ -60,11 +60,11 @@ def test_stacked_gradients_match_one_at_a_time(model, storage, lanes, width, own
 def test_the_logistic_kernels_are_accurate_at_every_margin():
     margins = np.concatenate([np.linspace(-40, 40, 4001), [-599, 599, -1e-12, 0, -1e300]])
     one = np.ones(1)
-    losses = Logistic().total(margins.reshape(-1, 1, 1).copy(), one, one)
+    losses = Logistic().totals(margins.reshape(-1, 1, 1).copy(), one, one, np.arange(2))[:, 0]
     slopes = Logistic().slope(margins.reshape(-1, 1, 1).copy(), one, one).ravel()
     assert_allclose(losses, np.logaddexp(0, -margins), rtol=2e-15)
     assert_allclose(slopes, -expit(-margins), rtol=2e-15)
-    assert np.isnan(Logistic().total(np.full((1, 1, 1), np.nan), one, one))
+    assert np.isnan(Logistic().totals(np.full((1, 1, 1), np.nan), one, one, np.arange(2)))
     assert np.isnan(Logistic().slope(np.full((1, 1, 1), np.nan), one, one))
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from thinwire.engines.budget import Budget
 from thinwire.errors import InputError, unknown, whole_number
@@ -53,7 +54,9 @@ def run(
         progress: Show a progress bar on a terminal.
     """
     started = time.perf_counter()
-    job = Job(as_problem(problem), as_method(method), Budget(epochs, rounds, target), seed, gap)
+    given = value(step, "The step") is not None or momentum is not None
+    method = as_method(method).settled_for(numbers_given=given)
+    job = Job(as_problem(problem), method, Budget(epochs, rounds, target), seed, gap)
     if iterate not in ("last", "drawn"):
         raise unknown("iterate", iterate, ["last", "drawn"])
     steps = Steps(job, "nonconvex" if iterate == "drawn" else None)
@@ -63,16 +66,20 @@ def run(
         value(momentum, "The momentum"),
         value(alpha, "alpha"),
     )
-    spent, rule = None, steps.rule
-    if setting.step is None:
+    origin: dict[str, Any] = {"step_rule": steps.rule}
+    if method.tunes_itself:
+        origin = {"step_rule": "adaptive", "bytes_tuning": 0.0}
+    elif setting.step is None:
         with progress_bar("Finding a step", progress) as bar:
-            (setting, spent), rule = search.find_step(job, setting, bar), "search"
+            best = search.search(job, setting, bar.part())
+        setting = replace(setting, step=best.step, local_step=best.local_step)
+        origin = {name: getattr(best, name) for name in ("step_rule", "bytes_tuning", "trials")}
     if iterate == "drawn":
         job = replace(job, budget=replace(job.budget, drawn=steps.draw_round(setting)))
     with progress_bar("Training", progress) as bar:
         [result] = job.run([setting], bar.part())
     seconds = time.perf_counter() - started
-    return replace(result, step_rule=rule, bytes_tuning=spent, seconds=seconds)
+    return replace(result, **origin, seconds=seconds)
 
 
 def sweep(
@@ -108,7 +115,13 @@ def sweep(
     for each in (
         method if isinstance(method, Sequence) and not isinstance(method, str) else [method]
     ):
-        job = Job(as_problem(problem), as_method(each), Budget(epochs, rounds, target), first, gap)
+        job = Job(
+            as_problem(problem),
+            as_method(each).settled_for(numbers_given=True),
+            Budget(epochs, rounds, target),
+            first,
+            gap,
+        )
         steps = Steps(job)
         settings = steps.settings(**grids)
         work += [(replace(job, seed=seed), settings) for seed in all_seeds]

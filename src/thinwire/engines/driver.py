@@ -11,16 +11,15 @@ from thinwire.arrays import Array
 from thinwire.engines.budget import TOLERANCE, Budget
 from thinwire.engines.simulator import Simulator
 from thinwire.errors import InputError
-from thinwire.results.history import Reading, Recorder
+from thinwire.results.history import Reading, Recorder, is_milestone
 from thinwire.results.result import Result, Status
 
 BLOW_UP = 1e6
 """A lane has diverged once its loss is this many times its first loss (or 1), or not finite."""
 
-_DETAIL_GROWTH = 1.1
-"""Gradient norm and accuracy cost more than an epoch, so they are read at growing intervals."""
-
 Watcher = Callable[[Reading], None]
+Referee = Callable[[Reading, Array, Array], Array]
+"""Given a reading, its lanes and which of them have converged, it says which to drop."""
 
 
 class Driver:
@@ -34,81 +33,93 @@ class Driver:
         self.best_loss = engine.problem.optimum.loss if wanted else None
         self.running = np.arange(len(engine.plan.lanes))
         """Which of the original lanes the engine still holds."""
+        self.recorder = Recorder()
+        self.started = time.perf_counter()
         self._results: dict[int, Result] = {}
-        self._recorder = Recorder()
-        self._next_detail = 0.0
-        self._started = time.perf_counter()
 
-    def run(self, watch: Watcher | None = None) -> list[Result]:
+    def run(
+        self,
+        watch: Watcher | None = None,
+        referee: Referee | None = None,
+        between_rounds: Callable[[], None] = lambda: None,
+    ) -> list[Result]:
         """Run every lane to its end, and return the results in the lanes' order."""
         engine, epoch = self.engine, self.engine.plan.rounds_per_epoch
         # A diverging lane overflows until the next reading finds it.
         with np.errstate(all="ignore"):
-            first = reading = self._read()
-            if not np.isfinite(first.metrics["loss"]).all():
-                raise InputError("The loss is not finite at the starting point.")
             while True:
-                self._recorder.add(reading, self.running)
-                if watch is not None:
-                    watch(reading)
-                self._end_finished(reading, first)
-                if not len(self.running):
-                    return [self._results[lane] for lane in sorted(self._results)]
-                for _ in range(min(epoch, self.last_round - engine.rounds)):
-                    engine.run_round()
-                reading = self._read()
+                if engine.rounds % epoch == 0 or engine.rounds == self.last_round:
+                    reading = self._read(engine.x)
+                    self.recorder.add(reading, self.running)
+                    if watch is not None:
+                        watch(reading)
+                    if self._end_finished(reading, referee):
+                        return [self._results[lane] for lane in sorted(self._results)]
+                between_rounds()
+                engine.run_round()
 
-    def _read(self, *, in_detail: bool = False) -> Reading:
+    def _read(self, x: Array, *, in_detail: bool = False) -> Reading:
+        """Gradient norm and accuracy cost more than an epoch, so they wait for a milestone."""
         engine, problem = self.engine, self.engine.problem
-        metrics = {"loss": problem.loss(engine.x)}
+        epochs, clients = engine.rounds / engine.plan.rounds_per_epoch, len(engine.plan.weights)
+        metrics = {"loss": problem.loss(x)}
+        if not engine.rounds and not np.isfinite(metrics["loss"]).all():
+            raise InputError("The loss is not finite at the starting point.")
         if self.best_loss is not None:
             metrics["gap"] = metrics["loss"] - self.best_loss
-        if engine.rounds >= self._next_detail or engine.rounds == self.last_round:
-            in_detail, self._next_detail = True, _DETAIL_GROWTH * engine.rounds
-        if in_detail or self.budget.until_stationary:
-            metrics["grad_norm"] = np.linalg.norm(problem.gradient(engine.x), axis=1)
+        in_detail = in_detail or is_milestone(epochs)
+        if in_detail or (self.budget.until_stationary and not engine.method.tunes_itself):
+            metrics["grad_norm"] = np.linalg.norm(problem.gradient(x), axis=1)
         if in_detail:
-            metrics |= problem.scores(engine.x)
-        clients = len(problem.sizes)
+            metrics |= problem.scores(x)
+        up, down = engine.traffic.up / clients, engine.traffic.down / clients
         return Reading(
-            rounds=engine.rounds,
-            epochs=engine.rounds / engine.plan.rounds_per_epoch,
-            bytes_up=engine.traffic.up / clients,
-            bytes_down=engine.traffic.down / clients,
-            spent=engine.rounds / max(self.last_round, 1),
-            metrics=metrics,
-            in_detail=in_detail,
+            engine.rounds, epochs, up, down, metrics, engine.rounds / max(self.last_round, 1)
         )
 
-    def _end_finished(self, reading: Reading, first: Reading) -> None:
-        metrics = reading.metrics
-        healthy = metrics["loss"] <= BLOW_UP * max(abs(first.metrics["loss"][0]), 1.0)
+    def _converged(self, reading: Reading) -> Array:
         if self.budget.target is not None:
-            converged = metrics["gap"] <= self.budget.target
-        elif self.budget.until_stationary:
-            converged = metrics["grad_norm"] <= TOLERANCE * first.metrics["grad_norm"][0]
-        else:
-            converged = np.zeros(len(healthy), bool)
-        going = healthy & ~converged
-        if reading.rounds == self.last_round:
-            going[:] = False
-        if going.all():
-            return
-        final = reading if reading.in_detail else self._read(in_detail=True)
-        traces = self._recorder.traces(final, self.running)
-        for i in np.flatnonzero(~going).tolist():
-            status: Status = "converged" if converged[i] else "budget"
-            trace = {name: column[:, i].copy() for name, column in traces.items()}
-            result = self._result(i, status if healthy[i] else "diverged", final, trace)
-            self._results[self.running[i]] = result
-        self.running = self.running[going]
-        self.engine.keep(np.flatnonzero(going))
+            return reading.metrics["gap"] <= self.budget.target
+        if not self.budget.until_stationary:
+            return np.zeros(len(self.running), bool)
+        if self.engine.method.tunes_itself:
+            return self.engine.tuned("settled") > 0
+        return (
+            reading.metrics["grad_norm"] <= TOLERANCE * self.recorder.first.metrics["grad_norm"][0]
+        )
 
-    def _result(self, i: int, status: Status, final: Reading, trace: dict[str, Array]) -> Result:
+    def _end_finished(self, reading: Reading, referee: Referee | None) -> bool:
+        """Whether that was the last lane."""
+        healthy = reading.loss <= BLOW_UP * max(abs(self.recorder.first.loss[0]), 1.0)
+        converged, spent = self._converged(reading), reading.rounds == self.last_round
+        going = healthy & ~converged & (not spent)
+        if referee is not None:
+            going &= ~referee(reading, self.running, converged)
+        if going.all():
+            return False
+        x = self.engine.x
+        final = self._read(x, in_detail=True)
+        traces = self.recorder.traces(self.running, final)
+        for i in np.flatnonzero(~going).tolist():
+            status: Status = "converged" if converged[i] else "budget" if spent else "dropped"
+            trace = {name: column[:, i].copy() for name, column in traces.items()}
+            result = self._result(i, status if healthy[i] else "diverged", final, x[i], trace)
+            self._results[self.running[i]] = result
+        if going.any():
+            self.running = self.running[going]
+            self.engine.keep(np.flatnonzero(going))
+        return not going.any()
+
+    def _result(
+        self, i: int, status: Status, final: Reading, x: Array, trace: dict[str, Array]
+    ) -> Result:
         engine, plan = self.engine, self.engine.plan
         measured: dict[str, Any] = {
             name: _finite(values[i]) for name, values in final.metrics.items()
         }
+        numbers = dict(vars(plan.lanes.settings[i]))
+        if engine.method.tunes_itself:
+            numbers |= {name: _finite(engine.tuned(name)[i]) for name in ("step", "momentum")}
         return Result(
             status=status,
             method=engine.method.name,
@@ -117,14 +128,14 @@ class Driver:
             server=str(engine.method.server),
             schedule=str(engine.method.schedule),
             seed=plan.seed,
-            **vars(plan.lanes.settings[i]),
+            **numbers,
             rounds=final.rounds,
             epochs=final.epochs,
             bytes_up=final.bytes_up,
             bytes_down=final.bytes_down,
             bytes_float32=2 * 4 * plan.dimension * engine.traffic.replies / len(plan.weights),
-            seconds=time.perf_counter() - self._started,
-            x=engine.x[i].copy(),
+            seconds=time.perf_counter() - self.started,
+            x=x.copy(),
             trace=trace,
             **measured,
         )

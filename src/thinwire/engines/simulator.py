@@ -37,7 +37,11 @@ class Simulator:
     @property
     def x(self) -> Array:
         """`[lanes, d]`: the server's model."""
-        return self.server.x[:, 0]
+        return self.server.model(self.plan)
+
+    def tuned(self, name: str) -> Array:
+        """`[lanes]`: a number that a self-tuning server step keeps, or else zeros."""
+        return self.server.state["step"].get(name, np.zeros(len(self.plan.lanes))).ravel()
 
     def run_round(self) -> None:
         round = Round(self.plan, self.rounds, self.plan.participants(self.rounds))
@@ -53,8 +57,7 @@ class Simulator:
         for state in (*self.clients.state.values(), *self.server.state.values()):
             for name, array in state.items():
                 state[name] = array[lanes]
-        if len(lanes):
-            self._all_cohorts = self._form_cohorts(self.plan.everyone, self._all_cohorts)
+        self._all_cohorts = self._form_cohorts(self.plan.everyone, self._all_cohorts)
 
     def _replies(self, participants: Array) -> Iterator[Message]:
         everyone = self.plan.participation is None

@@ -11,8 +11,7 @@ class Traffic:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.up = 0
-        self.down = 0
+        self.up = self.down = plan.frame.nbytes * len(plan.weights) if plan.frame else 0
         self.replies = 0
         self.known = np.zeros(len(plan.weights), np.int64)
         """With partial participation: after how many rounds each client last got the model."""

@@ -9,13 +9,13 @@ from thinwire.compressors import specs
 from thinwire.compressors.base import Compressor
 from thinwire.errors import InputError, look_up
 from thinwire.methods import schedules
-from thinwire.methods.catalogue import CATALOGUE, ESTIMATORS, EXCHANGES
+from thinwire.methods.catalogue import CATALOGUE, ESTIMATORS, EXCHANGES, SERVER_STEPS
 from thinwire.methods.downlink import Downlink
 from thinwire.methods.estimators import Estimator, Noisy, Wrapper
 from thinwire.methods.exchange import Exchange
 from thinwire.methods.local import Local
 from thinwire.methods.method import Method
-from thinwire.methods.server_steps import SERVER_STEPS, ServerStep
+from thinwire.methods.server_steps import ServerStep
 
 Part = TypeVar("Part")
 

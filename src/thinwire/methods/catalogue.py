@@ -6,7 +6,8 @@ from thinwire.methods.diana import Diana, DianaMirrored, DianaPerBatch, Scaffold
 from thinwire.methods.estimators import Estimator, Full, Reshuffled, Sampled
 from thinwire.methods.exchange import Direct, Exchange
 from thinwire.methods.local import Local
-from thinwire.methods.server_steps import Descent, ServerStep
+from thinwire.methods.self_tuning import Adaptive, Lbfgs
+from thinwire.methods.server_steps import Adam, Descent, ServerStep
 from thinwire.methods.tracking import Ef21, Marina
 from thinwire.methods.variance_reduction import LSvrg, Saga
 
@@ -26,7 +27,7 @@ class Recipe(NamedTuple):
 
 
 CATALOGUE = {
-    "default": Recipe(Full(), Diana(), "rotated:1", "thinwire", "rotated:1", Descent(0.9)),
+    "default": Recipe(Full(), Diana(), "rotated:1", "thinwire", "rotated:1", Adaptive()),
     "gd": Recipe(Full(), Direct(), "none", _LR),
     "sgd": Recipe(Sampled(), Direct(), "none", _LR),
     "l-svrg": Recipe(LSvrg(), Direct(), "none", _LR),
@@ -69,3 +70,5 @@ ESTIMATORS = {
 }
 
 EXCHANGES = {str(recipe.exchange): recipe.exchange for recipe in CATALOGUE.values()}
+
+SERVER_STEPS = {str(part): part for part in (Descent(), Adam(), Adaptive(), Lbfgs())}

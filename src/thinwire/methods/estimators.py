@@ -75,7 +75,10 @@ class Full(Estimator):
         return True
 
     def gradient(self, state: State, cohort: Cohort, x: Array, round: Round) -> Array:
-        return cohort.everything(round).gradient(x)
+        if not round.plan.reports_loss or "loss" in round.notes:
+            return cohort.everything(round).gradient(x)
+        g, round.notes["loss"] = cohort.everything(round).gradient_and_loss(x)
+        return g
 
 
 @dataclass(frozen=True)

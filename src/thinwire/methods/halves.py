@@ -1,15 +1,16 @@
 """The client half and the server half of a method. They share nothing but messages."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple
 
 from thinwire.arrays import Array, State, zeros
+from thinwire.compressors.floats import FLOAT32
 from thinwire.compressors.message import Codec, Message, Payload
 from thinwire.errors import InputError
 from thinwire.methods.cohort import Cohort
 from thinwire.methods.method import Method
 from thinwire.methods.plan import Plan, Round
+from thinwire.methods.self_tuning import SelfTuning
 from thinwire.methods.state import Shapes, Share, allocate, vectors
 from thinwire.problems.base import Problem
 
@@ -38,6 +39,7 @@ class ClientHalf:
             "estimator": vectors(method.estimator.client_state(plan), clients),
             "rows": {name: (n, rows) for name, n in method.estimator.row_state(problem).items()},
             "exchange": vectors(method.exchange.client_state(plan), clients),
+            "report": vectors({"loss": 1} if plan.reports_loss else {}, clients),
             "announced": vectors({f"server_{n}": servers[n] for n in method.exchange.announced}),
         }
 
@@ -55,14 +57,24 @@ class ClientHalf:
         """The cohort's message for this round. Nothing changes until `commit`."""
         estimator, exchange, x = self.method.estimator, self.method.exchange, self.x
         memory, shifts = self._shares(cohort)
-        g = exchange.estimate(
-            shifts, partial(estimator.gradient, memory, cohort, round=round), x, round
-        )
+
+        def at(point: Array, **extras: Array) -> Array:
+            if (frame := round.plan.frame) is None:
+                return estimator.gradient(memory, cohort, point, round, **extras)
+            return frame.from_model(
+                estimator.gradient(memory, cohort, frame.to_model(point), round)
+            )
+
+        g = exchange.estimate(shifts, at, x, round)
         _check_shape(estimator, "gradient", g, (len(x), len(cohort.clients), x.shape[2]))
         payload = exchange.propose(shifts, g, round)
         if not isinstance(payload, Payload):
             raise InputError(f"{exchange}.propose must return what self.compress gives.")
-        return Proposal(Message(gradient=payload), g)
+        message = Message(gradient=payload)
+        if round.plan.reports_loss:  # Its changes keep digits that float32 would round off.
+            change = round.notes["loss"] - self.state["report"]["loss"][:, cohort.index]
+            message["loss"] = _loss_codec(round).encode(change)
+        return Proposal(message, g)
 
     def commit(self, cohort: Cohort, round: Round, proposal: Proposal) -> None:
         memory, shifts = self._shares(cohort)
@@ -70,6 +82,8 @@ class ClientHalf:
         self.method.exchange.commit(shifts, proposal.message["gradient"], round)
         memory.give_back()
         shifts.give_back()
+        if round.plan.reports_loss:
+            self.state["report"]["loss"][:, cohort.index] += proposal.message["loss"].decode()
 
     def expects(self, round: Round) -> dict[str, Codec]:
         """How to unpack the broadcast that ends `round`."""
@@ -102,16 +116,24 @@ class ServerHalf:
         return {
             "exchange": vectors(method.exchange.server_state(plan)),
             "step": vectors(method.server.server_state(plan)),
+            "report": vectors({"loss": 1} if plan.reports_loss else {}),
         }
 
     @property
     def x(self) -> Array:
-        """`[lanes, 1, d]`: the model."""
+        """`[lanes, 1, d]`: the iterate, in the plan's frame if it has one."""
         return self.state["model"]["x"]
+
+    def model(self, plan: Plan) -> Array:
+        """`[lanes, d]`: the model that a run would return now."""
+        step = self.method.server
+        x = step.answer(self.state["step"], self.x) if isinstance(step, SelfTuning) else self.x
+        return (plan.frame.to_model(x) if plan.frame else x)[:, 0]
 
     def expects(self, round: Round) -> dict[str, Codec]:
         """How to unpack the messages of `round.clients`."""
-        return {"gradient": self.method.exchange.codec(round)}
+        report = {"loss": _loss_codec(round)} if round.plan.reports_loss else {}
+        return {"gradient": self.method.exchange.codec(round), **report}
 
     def step(self, replies: Iterable[Message], round: Round) -> Message:
         """Sum the replies as they come, move the model, and return the broadcast."""
@@ -119,9 +141,13 @@ class ServerHalf:
         mean = zeros(self.x.shape, self.x)
         for reply in replies:
             method.exchange.collect(shifts, reply["gradient"], mean, round)
+            if "loss" in reply:
+                weights = round.plan.weights[reply["loss"].clients].reshape(1, -1, 1)
+                reply["loss"].add_to(self.state["report"]["loss"], weights)
         g = method.exchange.aggregate(shifts, mean, round)
         _check_shape(method.exchange, "aggregate", g, mean.shape)
-        model["x"] = model["x"] - round.step * method.server.direction(self.state["step"], g, round)
+        round.notes |= {**self.state["report"], **self.state["downlink"]}
+        model["x"] = method.server.advance(self.state["step"], self.x, g, round)
         return self._broadcast(round)
 
     def _broadcast(self, round: Round) -> Message:
@@ -132,6 +158,10 @@ class ServerHalf:
             vector = self.state["exchange"][name]
             broadcast[f"server_{name}"] = downlink.in_full(vector.shape[2], round).encode(vector)
         return broadcast
+
+
+def _loss_codec(round: Round) -> Codec:
+    return Codec(FLOAT32, 1, round.draws("loss"))
 
 
 def _check_shape(part: object, function: str, value: object, shape: tuple[int, ...]) -> None:

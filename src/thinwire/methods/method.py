@@ -8,12 +8,14 @@ from thinwire.compressors.base import Compressor
 from thinwire.compressors.floats import FLOAT32
 from thinwire.errors import InputError, whole_number
 from thinwire.methods.downlink import Downlink
-from thinwire.methods.estimators import Estimator
+from thinwire.methods.estimators import Estimator, Full
 from thinwire.methods.exchange import Exchange
+from thinwire.methods.frame import Frame
 from thinwire.methods.lanes import Lanes, Setting
 from thinwire.methods.local import Local
 from thinwire.methods.plan import Plan
 from thinwire.methods.schedules import Constant, Schedule
+from thinwire.methods.self_tuning import SelfTuning
 from thinwire.methods.server_steps import Descent, ServerStep
 from thinwire.problems.base import Problem
 
@@ -52,6 +54,29 @@ class Method:
     def takes_local_step(self) -> bool:
         return isinstance(self.estimator, Local) and not self.estimator.tied
 
+    @property
+    def tunes_itself(self) -> bool:
+        return isinstance(self.server, SelfTuning)
+
+    def settled_for(self, *, numbers_given: bool) -> "Method":
+        """This method, with a plain server step if a self-tuning one cannot or need not work."""
+        server = self.server
+        if not isinstance(server, SelfTuning):
+            return self
+        needs = {
+            "no step and no momentum to be given": numbers_given,
+            "full gradients": type(self.estimator) is not Full,
+            "every client in every round": self.participation is not None,
+            "no schedule": not isinstance(self.schedule, Constant),
+            "--compressor none": server.needs_exact_gradients and not self.compressor.lossless,
+        }
+        if not any(needs.values()):
+            return self
+        if server.fallback is None:
+            unmet = " and ".join(need for need, lacking in needs.items() if lacking)
+            raise InputError(f"The {server} server step needs {unmet}.")
+        return replace(self, server=server.fallback)
+
     def plan(self, problem: Problem, settings: Sequence[Setting], seed: int, rounds: int) -> Plan:
         """Fit the method to a problem, with one lane for each of `settings`."""
         if problem.streaming and self.estimator.needs_rows:
@@ -61,6 +86,9 @@ class Method:
             )
         variance = self.compressor.variance(problem.dimension)
         self.downlink.compressor.variance(problem.dimension)  # Refuses one that does not fit.
+        frame = None
+        if self.tunes_itself and problem.column_summaries is not None:
+            frame = Frame.agree(problem.column_summaries, problem.weights, problem.ridge)
         return Plan(
             dimension=problem.dimension,
             weights=problem.weights,
@@ -72,7 +100,13 @@ class Method:
             rounds=rounds,
             schedule=self.schedule.fitted(problem),
             participation=self.cohort_size(len(problem.sizes)),
+            reports_loss=self.tunes_itself,
+            frame=frame,
         )
+
+    def local_steps(self, problem: Problem) -> int:
+        assert isinstance(self.estimator, Local)
+        return self.estimator.batches(problem.sizes) * self.estimator.local_epochs
 
     def cohort_size(self, clients: int) -> int | None:
         """How many take part in a round, if not all."""
@@ -97,11 +131,6 @@ class Method:
         if self.exchange.uses_alpha:
             setting = replace(setting, alpha=setting.alpha or 1 / (1 + variance))
         if self.takes_local_step:
-            setting = replace(setting, local_step=setting.local_step or self._small_step(problem))
+            drifting_little = 1 / (16 * self.local_steps(problem) * problem.curvature)
+            setting = replace(setting, local_step=setting.local_step or drifting_little)
         return setting
-
-    def _small_step(self, problem: Problem) -> float:
-        """A local step at which clients drift little."""
-        assert isinstance(self.estimator, Local)
-        steps = self.estimator.batches(problem.sizes) * self.estimator.local_epochs
-        return 1 / (16 * steps * problem.curvature)

@@ -9,6 +9,7 @@ import numpy as np
 
 from thinwire.arrays import Array
 from thinwire.compressors.base import Compressor
+from thinwire.methods.frame import Frame
 from thinwire.methods.lanes import Lanes
 from thinwire.randomness import EVERYONE, Draws
 
@@ -31,6 +32,9 @@ class Plan:
     """How many clients take part in a round, if not all."""
     segment: int = 0
     """Tells the draws apart when pieces of one model are exchanged separately."""
+    reports_loss: bool = False
+    """Whether each client also sends its loss."""
+    frame: Frame | None = None
 
     @cached_property
     def everyone(self) -> Array:

@@ -9,8 +9,6 @@ from thinwire.methods.plan import Plan, Round
 
 @dataclass(frozen=True)
 class ServerStep(ABC):
-    """x ← x − η·direction."""
-
     momentum: float = 0.0
     """The β of lanes that set none."""
 
@@ -18,12 +16,13 @@ class ServerStep(ABC):
     def server_state(self, plan: Plan) -> dict[str, int]: ...
 
     @abstractmethod
-    def direction(self, state: State, g: Array, round: Round) -> Array: ...
+    def advance(self, state: State, x: Array, g: Array, round: Round) -> Array:
+        """The next x."""
 
 
 @dataclass(frozen=True)
 class Descent(ServerStep):
-    """The direction is g or, with Nesterov's momentum, g + β·v after v ← β·v + g."""
+    """x ← x − η·g or, with Nesterov's momentum, v ← β·v + g and x ← x − η·(g + β·v)."""
 
     def __str__(self) -> str:
         return "descent"
@@ -31,12 +30,12 @@ class Descent(ServerStep):
     def server_state(self, plan: Plan) -> dict[str, int]:
         return {"velocity": plan.dimension} if plan.lanes.momentum.any() else {}
 
-    def direction(self, state: State, g: Array, round: Round) -> Array:
+    def advance(self, state: State, x: Array, g: Array, round: Round) -> Array:
         if "velocity" not in state:
-            return g
+            return x - round.step * g
         beta = round.lanes.momentum
         state["velocity"] = beta * state["velocity"] + g
-        return g + beta * state["velocity"]
+        return x - round.step * (g + beta * state["velocity"])
 
 
 @dataclass(frozen=True)
@@ -53,12 +52,9 @@ class Adam(ServerStep):
     def server_state(self, plan: Plan) -> dict[str, int]:
         return {"mean": plan.dimension, "square": plan.dimension}
 
-    def direction(self, state: State, g: Array, round: Round) -> Array:
+    def advance(self, state: State, x: Array, g: Array, round: Round) -> Array:
         beta1, count = round.lanes.momentum, round.number + 1
         state["mean"] = beta1 * state["mean"] + (1 - beta1) * g
         state["square"] = self.beta2 * state["square"] + (1 - self.beta2) * g * g
         deviation = (state["square"] / (1 - self.beta2**count)) ** 0.5
-        return state["mean"] / (1 - beta1**count) / (deviation + self.epsilon)
-
-
-SERVER_STEPS: dict[str, ServerStep] = {"descent": Descent(), "adam": Adam()}
+        return x - round.step / (1 - beta1**count) * state["mean"] / (deviation + self.epsilon)

@@ -49,6 +49,10 @@ class Batch(ABC):
         """
 
     @abstractmethod
+    def gradient_and_loss(self, x: Array) -> tuple[Array, Array]:
+        """For a batch of all rows: that gradient, and each f_m as `[lanes, clients, 1]`."""
+
+    @abstractmethod
     def terms(self, x: Array) -> Array:
         """`[lanes, term_length, rows]`: each row's gradient less the penalty's, in short form."""
 
@@ -85,6 +89,8 @@ class Problem(ABC):
     itemsize = 8
     """The bytes of one weight."""
     penalty: Penalty = L2(0.0)
+    ridge = 0.0
+    """The mean square at which a column curves the loss as much as the penalty does."""
 
     def __init__(self, dimension: int, sizes: Array, weights: str) -> None:
         if weights not in ("rows", "uniform"):
@@ -154,6 +160,11 @@ class Problem(ABC):
     @property
     def Lmax(self) -> float:
         return float(self.row_smoothness.max())
+
+    @cached_property
+    def column_summaries(self) -> Array | None:
+        """`[clients, 2, width]`: each column's mean, and the root mean square of its non-zeros."""
+        return None
 
     @property
     def convexity(self) -> Convexity:

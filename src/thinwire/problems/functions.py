@@ -81,6 +81,9 @@ class FiniteSum(LoopedProblem):
             group = rows[weights == weight]
             out += weight * len(group) * self._slope(x, self._take(client, group, key))
 
+    def client_loss(self, x: Array, client: int) -> float:
+        return float(self._value(x, self._clients[client]))
+
     def loss(self, x: Array) -> Array:
         return self._mean_at(x, self._value)[()]
 

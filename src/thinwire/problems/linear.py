@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from thinwire.arrays import Array
 from thinwire.data.dataset import Data, as_clients, as_dataset, as_matrix, check_alike, stack
@@ -70,6 +71,7 @@ class LinearProblem(Problem):
         self._row_weights = np.repeat(self.weights / self.sizes, self.sizes)
         self.penalty = self._choose_penalty(l2, kappa, nonconvex)
         check_magnitude("The penalty", np.array(self.penalty.strength))
+        self.ridge = 2 * self.penalty.strength / self.row_loss.curvature_bound
         self.has_optimum = self.penalty.convex
         self._model = LinearModel(self.row_loss, self.penalty, outputs, self.data.width)
         self._rows = Rows.of(self.data.features)
@@ -152,6 +154,14 @@ class LinearProblem(Problem):
     @cached_property
     def term_scales(self) -> Array:
         return squared_row_norms(self.data.features)
+
+    @cached_property
+    def column_summaries(self) -> Array:
+        rows, features = len(self.data), self.data.features
+        owners = sparse.csr_array((np.ones(rows), np.arange(rows), [*self.first_rows, rows]))
+        parts = [owners @ part for part in (features, features * features, features != 0)]
+        sums, squares, counts = (part.toarray() if self.data.is_sparse else part for part in parts)
+        return np.stack([sums / self.sizes[:, None], np.sqrt(squares / counts.clip(1))], axis=1)
 
     @property
     def variance_bound(self) -> Array:

@@ -36,6 +36,12 @@ class LinearBatch(Batch):
         slopes = self.model.loss.slope(self._scores(x), self.targets, self.weights)
         return self._spread(slopes, self.model.penalty.gradient(x))
 
+    def gradient_and_loss(self, x: Array) -> tuple[Array, Array]:
+        loss, penalty, scores = self.model.loss, self.model.penalty, self._scores(x)
+        losses = loss.totals(scores.copy(), self.targets, self.weights, self.bounds)
+        gradient = self._spread(loss.slope(scores, self.targets, self.weights), penalty.gradient(x))
+        return gradient, (losses + penalty.value(x))[..., None]
+
     def terms(self, x: Array) -> Array:
         return self.model.loss.slope(self._scores(x), self.targets, np.ones(len(self.rows)))
 
@@ -47,7 +53,8 @@ class LinearBatch(Batch):
         """`[lanes]`: the weighted losses of all rows at `x[lanes, 1, d]`, and the penalty once."""
         total = self.model.penalty.value(x[:, 0])
         for rows, scores in self.score_blocks(x):
-            total += self.model.loss.total(scores, self.targets[rows], self.weights[rows])
+            block = self.targets[rows], self.weights[rows], np.array([0, scores.shape[2]])
+            total += self.model.loss.totals(scores, *block)[:, 0]
         return total
 
     def score_blocks(self, x: Array) -> Iterator[tuple[slice, Array]]:

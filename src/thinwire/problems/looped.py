@@ -21,6 +21,10 @@ class LoopedProblem(Problem):
         `rows` count from the client's first. All that is random must follow from `key`.
         """
 
+    @abstractmethod
+    def client_loss(self, x: Array, client: int) -> float:
+        """f_m at `x[d]`."""
+
     def batch(self, selection: Selection) -> Batch:
         return LoopedBatch(self, selection, np.zeros(len(selection.clients), np.uint64))
 
@@ -41,6 +45,11 @@ class LoopedBatch(Batch):
         if self.problem.penalty.strength:
             out += like(self.selection.mass()[:, None], x) * self.problem.penalty.gradient(x)
         return out
+
+    def gradient_and_loss(self, x: Array) -> tuple[Array, Array]:
+        clients = self.selection.clients.tolist()
+        losses = [[[self.problem.client_loss(own[0], m)] for m in clients] for own in x]
+        return self.gradient(x), np.array(losses)
 
     def terms(self, x: Array) -> Array:
         out = zeros((len(x), len(self.selection.rows), self.problem.dimension), x)

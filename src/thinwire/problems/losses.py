@@ -1,6 +1,6 @@
 """Losses of linear models, as functions of the scores `[lanes, outputs, rows]`.
 
-`total` and `slope` run in every round, so they work in place and use up their `scores`.
+`totals` and `slope` run in every round, so they work in place and use up their `scores`.
 """
 
 import math
@@ -21,8 +21,8 @@ class Loss(ABC):
     """Of the gradient in the scores, if it has one."""
 
     @abstractmethod
-    def total(self, scores: Array, targets: Array, weights: Array) -> Array:
-        """`[lanes]`: the weighted sum of the rows' losses."""
+    def totals(self, scores: Array, targets: Array, weights: Array, bounds: Array) -> Array:
+        """`[lanes, len(bounds) − 1]`: the weighted sum of the losses in each stretch of rows."""
 
     @abstractmethod
     def slope(self, scores: Array, targets: Array, weights: Array) -> Array:
@@ -39,8 +39,8 @@ class Logistic(Loss):
     curvature_bound = 1 / 4
     squared_slope_bound = 1.0
 
-    def total(self, scores: Array, targets: Array, weights: Array) -> Array:
-        return _logistic_total(scores, targets, weights)
+    def totals(self, scores: Array, targets: Array, weights: Array, bounds: Array) -> Array:
+        return _logistic_totals(scores, targets, weights, bounds)
 
     def slope(self, scores: Array, targets: Array, weights: Array) -> Array:
         _logistic_slope(scores, targets, weights)
@@ -58,10 +58,11 @@ class CrossEntropy(Loss):
     curvature_bound = 1 / 2
     squared_slope_bound = 2.0
 
-    def total(self, scores: Array, targets: Array, weights: Array) -> Array:
+    def totals(self, scores: Array, targets: Array, weights: Array, bounds: Array) -> Array:
         scores -= scores.max(axis=1, keepdims=True)
         own = scores[:, targets, np.arange(len(targets))]
-        return ((np.log(np.exp(scores, out=scores).sum(axis=1)) - own) * weights).sum(axis=1)
+        losses = np.log(np.exp(scores, out=scores).sum(axis=1)) - own
+        return np.add.reduceat(losses * weights, bounds[:-1], axis=1)
 
     def slope(self, scores: Array, targets: Array, weights: Array) -> Array:
         slope = softmax(scores, weights)
@@ -78,12 +79,12 @@ class Squared(Loss):
 
     curvature_bound = 1.0
 
-    def total(self, scores: Array, targets: Array, weights: Array) -> Array:
+    def totals(self, scores: Array, targets: Array, weights: Array, bounds: Array) -> Array:
         error = scores[:, 0]
         error -= targets
         error *= error
         error *= weights
-        return error.sum(axis=1) / 2
+        return np.add.reduceat(error, bounds[:-1], axis=1) / 2
 
     def slope(self, scores: Array, targets: Array, weights: Array) -> Array:
         scores -= targets
@@ -103,11 +104,12 @@ def softmax(scores: Array, total: Array | float = 1.0) -> Array:
 
 
 @summing_kernel
-def _logistic_total(scores: Array, targets: Array, weights: Array) -> Array:
-    totals, first = np.zeros(len(scores)), 0
+def _logistic_totals(scores: Array, targets: Array, weights: Array, bounds: Array) -> Array:
+    totals, first, stretch = np.zeros((len(scores), len(bounds) - 1)), 0, 0
     while first < len(targets):
+        stretch += first == bounds[stretch + 1]
         # Rows of one weight can share a logarithm.
-        ahead, count = weights[first : first + MOST_FACTORS], 1
+        ahead, count = weights[first : min(first + MOST_FACTORS, bounds[stretch + 1])], 1
         while count < len(ahead) and ahead[np.uint64(count)] == ahead[0]:
             count += 1
         signs = targets[first : first + count]
@@ -118,7 +120,7 @@ def _logistic_total(scores: Array, targets: Array, weights: Array) -> Array:
                 hinge += 0.0 if margin > 0 else -margin
                 above, below = exp_as_fraction(-abs(margin))
                 own[row] = above / below
-            totals[lane] += ahead[0] * (hinge + sum_log1p(own))
+            totals[lane, stretch] += ahead[0] * (hinge + sum_log1p(own))
         first += count
     return totals
 

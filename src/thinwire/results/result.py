@@ -1,22 +1,32 @@
 """The outcome of one run, and of a sweep of them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from thinwire.arrays import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Status: TypeAlias = Literal["converged", "budget", "diverged"]
+Status: TypeAlias = Literal["converged", "budget", "diverged", "dropped"]
+"""Only the trials of a search are ever dropped."""
 
-_RECIPE = (
-    *("method", "compressor", "downlink", "server", "schedule"),
-    *("step", "local_step", "momentum", "alpha"),
-)
+_PARTS = ("method", "compressor", "downlink", "server", "schedule")
+_NUMBERS = ("step", "local_step", "momentum", "alpha")
+
+
+class Trial(NamedTuple):
+    """One setting that a search tried."""
+
+    step: float
+    local_step: float | None
+    status: Status
+    epochs: float
+    loss: float | None
+    gap: float | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,6 +65,7 @@ class Result:
     x: Array = field(repr=False)
     trace: dict[str, Array] = field(repr=False)
     """The columns of `history`."""
+    trials: Sequence[Trial] = field(default=(), repr=False)
 
     @property
     def bytes_total(self) -> float:
@@ -77,14 +88,15 @@ def rank(result: Result) -> tuple[int, float, float]:
     loss = math.inf if result.loss is None else result.loss
     if result.status == "converged":
         return 0, result.bytes_total, loss
-    return 1 + (result.status == "diverged"), loss, result.bytes_total
+    return ["budget", "dropped", "diverged"].index(result.status) + 1, loss, result.bytes_total
 
 
 def by_recipe(runs: Iterable[Result]) -> list[list[Result]]:
     """The runs in groups that differ only in their seeds."""
     groups: dict[tuple[object, ...], list[Result]] = {}
     for run in runs:
-        groups.setdefault(tuple(getattr(run, name) for name in _RECIPE), []).append(run)
+        names = _PARTS if run.step_rule == "adaptive" else _PARTS + _NUMBERS
+        groups.setdefault(tuple(getattr(run, name) for name in names), []).append(run)
     return list(groups.values())
 
 

@@ -97,7 +97,7 @@ def certify(
         momentum: As in `run`; likewise `alpha`.
     """
     c = problem if isinstance(problem, Constants) else measure(as_problem(problem))
-    method = as_method(method)
+    method = as_method(method).settled_for(numbers_given=(step, momentum) != (None, None))
     method.check(Setting(step, local_step, momentum, alpha))
     if mode not in (None, *MODES):
         raise unknown("mode", mode, MODES)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from thinwire.engines.budget import Budget
-from thinwire.engines.driver import Driver, Watcher
+from thinwire.engines.driver import Driver, Referee, Watcher
 from thinwire.engines.memory import lanes_that_fit
 from thinwire.engines.simulator import Simulator
 from thinwire.errors import InputError
@@ -61,6 +61,11 @@ class Job:
         engine = Simulator(self.problem, self.method, self.plan(settings))
         return Driver(engine, self.budget, gap=self.gap)
 
-    def run(self, settings: Sequence[Setting], watch: Watcher | None = None) -> list[Result]:
+    def run(
+        self,
+        settings: Sequence[Setting],
+        watch: Watcher | None = None,
+        referee: Referee | None = None,
+    ) -> list[Result]:
         """Run the settings as lanes, in this process."""
-        return self.driver(settings).run(watch)
+        return self.driver(settings).run(watch, referee)

@@ -1,32 +1,91 @@
-"""Finding a step by a short sweep."""
+"""Finding the step, and the local step, at which a method does best."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
-from thinwire.engines.budget import Budget
+import numpy as np
+
+from thinwire.engines.driver import Watcher
 from thinwire.methods.lanes import Setting
-from thinwire.results.progress import Progress
-from thinwire.results.result import rank
+from thinwire.results.result import Result, Trial, rank
 from thinwire.tuning.job import Job
-from thinwire.tuning.sweeps import run_all
+from thinwire.tuning.race import Race
+from thinwire.tuning.sweeps import MOST_LANES
 
-_EXPONENTS = range(-17, 7)
-"""The steps that are tried are these powers of two times about 1/L."""
-
-_MOST_EPOCHS = 200
-
-
-def short(job: Job) -> Job:
-    if job.method.schedule.needs_budget:  # Cut short, it would be another schedule.
-        return job
-    rounds = min(job.last_round, _MOST_EPOCHS * job.rounds_per_epoch)
-    return replace(job, budget=Budget(rounds=rounds, target=job.budget.target))
+_EXPONENTS = range(-10, 6)
+"""The first steps to be tried are these powers of two times about 1/L."""
+_LOCAL_EXPONENTS = range(-6, 4, 3)
+"""The same for the local step, times about 1/(L·steps a round)."""
+_WIDENINGS = 4
 
 
-def find_step(job: Job, setting: Setting, progress: Progress) -> tuple[Setting, float]:
-    """The setting with the best step, and the bytes that the search sent."""
-    unit = -round(math.log2(job.problem.curvature))
-    settings = [replace(setting, step=2.0 ** (unit + exponent)) for exponent in _EXPONENTS]
-    runs = run_all([(short(job), settings)], None, progress)
-    best = min(range(len(runs)), key=lambda lane: rank(runs[lane]))
-    return settings[best], sum(run.bytes_total for run in runs)
+def search(
+    job: Job,
+    setting: Setting,
+    watch: Watcher | None = None,
+    grids: dict[str, Sequence[float]] | None = None,
+) -> Result:
+    """The best run over the numbers that `setting` leaves open, with the others as its trials.
+
+    A grid whose best point lies on an edge grows by half at that end, for as long as that helps.
+    """
+    axes = {name: sorted(values) for name, values in (grids or _first_grids(job, setting)).items()}
+    growth = {name: max(1, len(values) // 2) for name, values in axes.items()}
+    race, runs = Race(), dict[Setting, Result]()
+    before = (math.nan, math.nan)
+    for _ in range(1 + _WIDENINGS):
+        points = (dict(zip(axes, point, strict=True)) for point in product(*axes.values()))
+        new = [one for point in points if (one := replace(setting, **point)) not in runs]
+        if not new:
+            break
+        heats = -(-len(new) // min(job.room(new), MOST_LANES))
+        for heat in (new[i::heats] for i in range(heats)):
+            runs.update(zip(heat, job.run(heat, watch, race.referee(job.plan(heat))), strict=True))
+        best = min(runs.values(), key=_standing)
+        if best.status != "diverged" and np.allclose(_standing(best)[:2], before, 1e-7, 0):
+            break
+        before = _standing(best)[:2]
+        for name, values in axes.items():
+            axes[name] = _widened(name, values, best, growth[name])
+    return replace(
+        best,
+        step_rule="search",
+        bytes_tuning=sum(run.bytes_total for run in runs.values()),
+        trials=[Trial(*(getattr(run, name) for name in Trial._fields)) for run in runs.values()],
+    )
+
+
+def is_open(job: Job, setting: Setting) -> bool:
+    """Whether there is anything to search for."""
+    return setting.step is None and not job.method.tunes_itself
+
+
+def _first_grids(job: Job, setting: Setting) -> dict[str, Sequence[float]]:
+    def powers(unit: float, exponents: range) -> list[float]:
+        return [2.0 ** (round(math.log2(unit)) + exponent) for exponent in exponents]
+
+    grids: dict[str, Sequence[float]] = {"step": powers(1 / job.problem.curvature, _EXPONENTS)}
+    if job.method.takes_local_step and setting.local_step is None:
+        unit = 1 / (job.problem.curvature * job.method.local_steps(job.problem))
+        grids["local_step"] = powers(unit, _LOCAL_EXPONENTS)
+    return grids
+
+
+def _widened(name: str, values: list[float], best: Result, count: int) -> list[float]:
+    ratio, own = values[1] / values[0], getattr(best, name)
+    if own == values[0] or best.status == "diverged":
+        return [values[0] / ratio**i for i in range(count, 0, -1)] + values
+    if own == values[-1] and best.rounds:
+        return values + [own * ratio**i for i in range(1, count + 1)]
+    return values
+
+
+def _standing(run: Result) -> tuple[int, float, float]:
+    """As `rank`, but one lucky last reading does not win. Of diverged runs, the gentlest leads."""
+    place, first, second = rank(run)
+    if run.status == "budget":
+        losses = run.trace["loss"]
+        first = float(np.median(losses[-1 - len(losses) // 50 :]))
+    return place, (run.step or 0.0) if run.status == "diverged" else first, second

@@ -11,7 +11,7 @@ from thinwire.tuning.job import Job
 from thinwire.tuning.workers import process_count, run_tasks
 
 _LEAST_LANES = 4
-_MOST_LANES = 64
+MOST_LANES = 64
 """More than this side by side no longer fit the cache."""
 
 
@@ -30,7 +30,7 @@ def run_all(
     places: list[int] = []
     for (job, settings), room in zip(work, rooms, strict=True):
         job.prepare()
-        width = min(_MOST_LANES, room // processes, -(-lanes // processes))
+        width = min(MOST_LANES, room // processes, -(-lanes // processes))
         pieces = -(-len(settings) // width)
         # Dealt in turn, so that the lanes which end early are spread evenly.
         for piece in range(pieces):

@@ -1,0 +1,54 @@
+"""A change of variables that makes a linear model well conditioned, agreed before round one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thinwire.arrays import Array
+from thinwire.compressors.floats import BFloat16
+from thinwire.compressors.message import Codec
+from thinwire.randomness import Draws
+
+_MEAN_LENGTH = 0.5
+"""What the mean row is shrunk to: about the deviation of a 0/1 column."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """x = scale·(I − u·uᵀ)·z, for each output's weights. The method then works on z.
+
+    `scale` evens out the columns' units. Columns that are not centred, as sparse ones never are,
+    also make the loss far steeper along the mean row than across it, and u takes that away.
+    """
+
+    scale: Array
+    u: Array
+
+    @classmethod
+    def agree(cls, summaries: Array, weights: Array, ridge: float) -> "Frame":
+        """From each client's `Problem.column_summaries`. They, and the answer, go as bfloat16."""
+        means, magnitudes = _as_sent(summaries).swapaxes(0, 1)
+        answer = np.stack([weights @ means, magnitudes.max(axis=0)])
+        mean, magnitude = _as_sent(answer[None])[0]
+        scale = (np.where(magnitude > 0, magnitude, 1) ** 2 + ridge) ** -0.5
+        length = max(float(np.linalg.norm(scale * mean)), _MEAN_LENGTH)
+        return cls(scale, scale * mean / length * np.sqrt(1 - _MEAN_LENGTH / length))
+
+    @property
+    def nbytes(self) -> int:
+        """What agreeing costs a client in each direction."""
+        return BFloat16().nbytes(2 * len(self.scale))
+
+    def to_model(self, z: Array) -> Array:
+        return (self._flatten(z.reshape(-1, len(self.u))) * self.scale).reshape(z.shape)
+
+    def from_model(self, gradient: Array) -> Array:
+        """The gradient in z, given that in x."""
+        return self._flatten(gradient.reshape(-1, len(self.u)) * self.scale).reshape(gradient.shape)
+
+    def _flatten(self, rows: Array) -> Array:
+        return rows - np.vecdot(rows, self.u)[:, None] * self.u
+
+
+def _as_sent(vectors: Array) -> Array:
+    return Codec(BFloat16(), vectors.shape[2], Draws(0, "frame")).encode(vectors).decode()

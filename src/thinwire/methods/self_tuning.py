@@ -1,0 +1,167 @@
+"""Server steps that need no step size: they steer by the loss, which the clients report."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from thinwire.arrays import Array, State
+from thinwire.methods.plan import Plan, Round
+from thinwire.methods.server_steps import Descent, ServerStep
+
+TOLERANCE = 1e-6
+"""A run has settled once the loss stays within this share of itself, or of its fall if less."""
+
+
+@dataclass(frozen=True)
+class SelfTuning(ServerStep):
+    """Finds the clients' copy y of the model, and the loss there, in the round's notes."""
+
+    fallback: ClassVar[ServerStep | None] = None
+    """What stands in when the step is given, or the clients cannot report the whole loss."""
+    needs_exact_gradients: ClassVar[bool] = False
+    patience: ClassVar[int]
+    """The fewest rounds over which the loss must stay put."""
+
+    def server_state(self, plan: Plan) -> dict[str, int]:
+        numbers = ["count", "step", "first", "least", "low", "high", "settled"]
+        return {"best": plan.dimension} | dict.fromkeys(numbers, 1)
+
+    def advance(self, state: State, x: Array, g: Array, round: Round) -> Array:
+        y, loss = round.notes["copy"], round.notes["loss"]
+        count = int(state["count"][0, 0, 0])
+        if not count:
+            for name in ("first", "least", "low", "high"):
+                state[name] = loss.copy()
+            # A small share of the step that would bring a straight line down to zero.
+            state["step"] = _ratio(0.03 * np.where(loss, abs(loss), 1), _dot(g, g), otherwise=1)
+        moved = self._move(state, x, y, g, loss, first=not count)
+        state["best"] = np.where(loss <= state["least"], y, state["best"])
+        state["least"] = np.fmin(state["least"], loss)
+        self._watch(state, loss, count + 1)
+        return moved
+
+    def answer(self, state: State, x: Array) -> Array:
+        """The model to return."""
+        return x
+
+    @abstractmethod
+    def _move(
+        self, state: State, x: Array, y: Array, g: Array, loss: Array, *, first: bool
+    ) -> Array: ...
+
+    def _watch(self, state: State, loss: Array, count: int) -> None:
+        state["count"] = state["count"] + 1
+        state["low"], state["high"] = (
+            np.minimum(state["low"], loss),
+            np.maximum(state["high"], loss),
+        )
+        if count % max(self.patience, 1 << count.bit_length() >> 4):
+            return
+        fall = state["first"] - state["least"]
+        scale = np.minimum(abs(loss), fall) + 1e-6 * (fall + abs(loss))
+        state["settled"] = 1.0 * (state["high"] - state["low"] <= TOLERANCE * scale)
+        state["low"], state["high"] = loss.copy(), loss.copy()
+
+
+@dataclass(frozen=True)
+class Adaptive(SelfTuning):
+    """Nesterov's method, with a step that follows the angle between successive estimates.
+
+    The step grows while they agree and shrinks when they zigzag, be it from curvature or from
+    compression. The momentum is (t − 1)/(t + 2), and each rise of the loss halves t, after
+    O'Donoghue & Candès 2015. A loss above the first sends the run back to its best point.
+    """
+
+    fallback = Descent(0.9)
+    patience = 16
+
+    def __str__(self) -> str:
+        return "adaptive"
+
+    def server_state(self, plan: Plan) -> dict[str, int]:
+        vectors = dict.fromkeys(["velocity", "heading"], plan.dimension)
+        numbers = dict.fromkeys(["t", "momentum", "last", "cruising"], 1)
+        return super().server_state(plan) | vectors | numbers
+
+    def _move(
+        self, state: State, x: Array, y: Array, g: Array, loss: Array, *, first: bool
+    ) -> Array:
+        heading = g * _ratio(1.0, np.sqrt(_dot(g, g)))
+        cosine = np.full_like(loss, 0.2) if first else _dot(heading, state["heading"])
+        rose = (loss > state["last"]) & (state["t"] > 2)
+        kept = loss <= state["first"] + TOLERANCE * abs(state["first"])
+        cruising = kept & ((state["cruising"] > 0) | rose | (cosine <= 0))
+        change = np.exp(np.where(cruising, 0.2, 0.5) * (cosine - 0.2)) * np.where(rose, 0.8, 1)
+        memory = np.where(rose, 0.5, 1) * kept
+
+        step, t = state["step"] * np.where(kept, change, 0.25), memory * state["t"] + 1
+        beta = (t - 1) / (t + 2)
+        descent = kept * step * g
+        velocity = beta * memory * state["velocity"] + descent
+        state.update(step=step, t=t, momentum=beta, velocity=velocity, heading=heading)
+        state.update(last=loss.copy(), cruising=1.0 * cruising)
+        return np.where(kept, x, state["best"]) - descent - beta * velocity
+
+
+@dataclass(frozen=True)
+class Lbfgs(SelfTuning):
+    """L-BFGS (Liu & Nocedal 1989), for when rounds cost more than bytes.
+
+    Every round tries one point. If it is no better than the best, the next is closer to that.
+    """
+
+    pairs: int = 20
+    needs_exact_gradients = True
+    patience = 4
+
+    def __str__(self) -> str:
+        return "l-bfgs"
+
+    def server_state(self, plan: Plan) -> dict[str, int]:
+        history = dict.fromkeys(["moves", "changes"], self.pairs * plan.dimension)
+        return super().server_state(plan) | history | {"slope": plan.dimension}
+
+    def answer(self, state: State, x: Array) -> Array:
+        return np.where(state["count"] > 0, state["best"], x)
+
+    def _move(
+        self, state: State, x: Array, y: Array, g: Array, loss: Array, *, first: bool
+    ) -> Array:
+        moves, changes = (state[n].reshape(len(x), self.pairs, -1) for n in ("moves", "changes"))
+        move, change = y - state["best"], g - state["slope"]
+        better, bend = loss <= state["least"], _dot(move, change)
+        learnt = better & (bend > 0) & (not first)
+        for lane in np.flatnonzero(learnt):
+            for history, newest in ((moves, move), (changes, change)):
+                history[lane] = np.concatenate([history[lane, 1:], newest[lane]])
+        unlearnt = state["step"] * np.where(better, 4, 0.25)
+        state["step"] = np.where(learnt, _ratio(bend, _dot(change, change)), unlearnt)
+        state["slope"] = np.where(better, g, state["slope"])
+
+        fall = -_dot(move, state["slope"])  # The next try minimises a parabola through both.
+        share = _ratio(fall, 2 * (loss - state["least"] + fall)).clip(0.1, 0.5)
+        newton = _inverse_hessian_times(g, moves, changes, state["step"])
+        return np.where(better, y - newton, state["best"] + share * move)
+
+
+def _inverse_hessian_times(g: Array, moves: Array, changes: Array, scale: Array) -> Array:
+    """The two-loop recursion. A pair of zeros counts for nothing."""
+    pairs = [(moves[:, [i]], changes[:, [i]]) for i in range(moves.shape[1])]
+    factors = []
+    for move, change in reversed(pairs):
+        factors.append(_ratio(_dot(move, g), _dot(move, change)))
+        g = g - factors[-1] * change
+    g = scale * g
+    for move, change in pairs:
+        g = g + (factors.pop() - _ratio(_dot(change, g), _dot(move, change))) * move
+    return g
+
+
+def _dot(first: Array, second: Array) -> Array:
+    return np.vecdot(first, second)[..., None]
+
+
+def _ratio(above: Array | float, below: Array, otherwise: float = 0.0) -> Array:
+    return np.divide(above, below, out=np.full_like(below, otherwise), where=below > 0)
