@@ -23,12 +23,13 @@ def cell(run: tw.Result, reference: tw.Result) -> str:
 
 
 def main() -> None:
-    print_header("Data", "float32, tuned", "default, tuned")
+    print_header("Data", "float32, tuned", "rotated:1, tuned", "the default, untuned")
     for name in PAPER_L2:
         sweep = partial(tw.sweep, paper_problem(name), target=1e-6, **GRID)
         plain = median_run([sweep(tw.method(compressor="none")).best])
         tuned = median_run([sweep(seed=seed).best for seed in range(3)])
-        print_row([name, cell(plain, plain), cell(tuned, plain)])
+        own = median_run([tw.run(paper_problem(name), target=1e-6, seed=s) for s in range(3)])
+        print_row([name, cell(plain, plain), cell(tuned, plain), cell(own, plain)])
 
     run = partial(tw.run, paper_problem("a9a"), step=0.5, rounds=1000)
     default, plain = (seconds(partial(run, m)) for m in (tw.method(), tw.method(compressor="none")))

@@ -14,7 +14,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import thinwire as tw
 from thinwire.problems.losses import Logistic
-from thinwire.problems.models import infer_model
 
 every_model = pytest.mark.parametrize("model", toys.MODELS)
 every_storage = pytest.mark.parametrize("storage", ["dense", "sparse", "ones"])
@@ -153,6 +152,10 @@ def test_a_rare_test_label_unseen_in_training_counts_as_a_miss():
     assert problem.predict(np.eye(2), [[1], [-1], [1]]).tolist() == [[1, 2, 1], [2, 1, 2]]
 
 
+def inferred(labels):
+    return type(tw.prepare((np.ones((len(labels), 1)), labels), clients=1))
+
+
 @pytest.mark.parametrize(
     ("labels", "model"),
     [
@@ -163,13 +166,13 @@ def test_a_rare_test_label_unseen_in_training_counts_as_a_miss():
     ],
 )
 def test_labels_choose_the_model(labels, model):
-    assert infer_model(np.array(labels)) is toys.MODELS[model]
+    assert inferred(np.array(labels)) is toys.MODELS[model]
 
 
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: infer_model(np.arange(21)), "--model"),
+        (lambda: inferred(np.arange(21)), "--model"),
         (lambda: tw.LogisticRegression(toys.clients("softmax")), "two labels"),
         (lambda: tw.LogisticRegression([([[1]], [1])]), "nothing can be learnt"),
         (lambda: tw.Softmax(toys.clients("squares")), "fractions"),

@@ -1,5 +1,6 @@
 """Everything that `import thinwire as tw` offers."""
 
+from thinwire.comparison import compare
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.check import check_compressor
 from thinwire.compressors.custom import custom_compressor
@@ -9,13 +10,19 @@ from thinwire.data.scaling import Scaling
 from thinwire.data.sources import load, load_all
 from thinwire.data.splits import hold_out, split
 from thinwire.errors import InputError
+from thinwire.experiments.reproduction import reproduce
 from thinwire.methods.assembly import method
 from thinwire.methods.estimators import Estimator
 from thinwire.methods.exchange import Exchange
 from thinwire.methods.method import Method
+from thinwire.preparation import prepare
 from thinwire.problems.base import Problem
 from thinwire.problems.functions import FiniteSum, Stream
 from thinwire.problems.models import LeastSquares, LogisticRegression, Softmax
+from thinwire.problems.predictor import Predictor
+from thinwire.results.folder import open_run
+from thinwire.results.ranking import Comparison
+from thinwire.results.report import report
 from thinwire.results.result import Result, Sweep
 from thinwire.theory.audit import audit
 from thinwire.theory.certificate import Certificate, certify
@@ -25,6 +32,7 @@ from thinwire.training import run, sweep
 
 __all__ = [
     "Certificate",
+    "Comparison",
     "Compressor",
     "Constants",
     "Dataset",
@@ -36,6 +44,7 @@ __all__ = [
     "LeastSquares",
     "LogisticRegression",
     "Method",
+    "Predictor",
     "Problem",
     "Result",
     "Scaling",
@@ -45,12 +54,17 @@ __all__ = [
     "audit",
     "certify",
     "check_compressor",
+    "compare",
     "compressor",
     "custom_compressor",
     "hold_out",
     "load",
     "load_all",
     "method",
+    "open_run",
+    "prepare",
+    "report",
+    "reproduce",
     "run",
     "split",
     "sweep",

@@ -1,20 +1,24 @@
 """Training one model, or a grid of them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
 
 from thinwire.engines.budget import Budget
+from thinwire.engines.driver import Watcher
 from thinwire.errors import InputError, unknown, whole_number
 from thinwire.methods.assembly import as_method
 from thinwire.methods.method import Method
 from thinwire.problems.base import Problem, as_problem
+from thinwire.results.folder import Folder
 from thinwire.results.progress import progress_bar
 from thinwire.results.result import Result, Sweep
-from thinwire.tuning import search
+from thinwire.saving import Keeper, settings_of
 from thinwire.tuning.grids import Grid, grid, value
 from thinwire.tuning.job import Job
+from thinwire.tuning.outcome import completed
+from thinwire.tuning.search import Choice, choose
 from thinwire.tuning.steps import Steps
 from thinwire.tuning.sweeps import run_all
 
@@ -33,6 +37,11 @@ def run(
     gap: bool = False,
     seed: int = 0,
     iterate: str = "last",
+    out: Folder | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    checkpoint_every: float = 10.0,
+    callback: Callable[[dict[str, float]], object] | None = None,
     progress: bool = False,
 ) -> Result:
     """Train one model. A run that diverges is a result with that status, not an error.
@@ -47,39 +56,48 @@ def run(
         epochs: The budget in passes over the data.
         rounds: The budget in rounds, instead.
         target: Stop once f − f* is at most this. With no budget and no target, the run stops when
-            ‖∇f‖ has fallen 10,000-fold. With no budget, it stops after 10,000 epochs at most.
+            it has converged. With no budget, it stops after 10,000 epochs at most.
         gap: Solve for f* and report f − f*, even without a target.
         seed: Fixes every random draw.
         iterate: `last`, or `drawn` to end at the random iterate that nonconvex theorems speak of.
+        out: A folder for checkpoints, the model, the history and a report.
+        resume: Continue the run in `out`, if it has one. Only the budget may differ.
+        overwrite: Replace the run in `out`.
+        checkpoint_every: The seconds between checkpoints.
+        callback: Gets each epoch's row of the history, as a dict.
         progress: Show a progress bar on a terminal.
     """
     started = time.perf_counter()
-    given = value(step, "The step") is not None or momentum is not None
-    method = as_method(method).settled_for(numbers_given=given)
+    given = {"step": step, "local_step": local_step, "momentum": momentum, "alpha": alpha}
+    asked = {name: value(own, f"The {name.replace('_', ' ')}") for name, own in given.items()}
+    method = as_method(method).settled_for(numbers_given=(asked["step"], momentum) != (None, None))
     job = Job(as_problem(problem), method, Budget(epochs, rounds, target), seed, gap)
     if iterate not in ("last", "drawn"):
         raise unknown("iterate", iterate, ["last", "drawn"])
+    if out is None and (resume or overwrite):
+        raise InputError("--resume and --overwrite need the run's folder: give --out.")
     steps = Steps(job, "nonconvex" if iterate == "drawn" else None)
-    setting = steps.setting(
-        value(step, "The step"),
-        value(local_step, "The local step"),
-        value(momentum, "The momentum"),
-        value(alpha, "alpha"),
-    )
-    origin: dict[str, Any] = {"step_rule": steps.rule}
-    if method.tunes_itself:
-        origin = {"step_rule": "adaptive", "bytes_tuning": 0.0}
-    elif setting.step is None:
-        with progress_bar("Finding a step", progress) as bar:
-            best = search.search(job, setting, bar.part())
-        setting = replace(setting, step=best.step, local_step=best.local_step)
-        origin = {name: getattr(best, name) for name in ("step_rule", "bytes_tuning", "trials")}
+    setting = steps.setting(**asked)
+    job.room([setting])
+
+    keeper = None
+    if out is not None:
+        settings = settings_of(job, {**asked, "iterate": iterate})
+        keeper = Keeper(out, settings, checkpoint_every, resume=resume, overwrite=overwrite)
+    with progress_bar("Finding a step", progress) as bar:
+        choice = (keeper and keeper.choice) or choose(job, setting, steps.rule, bar.part())
     if iterate == "drawn":
-        job = replace(job, budget=replace(job.budget, drawn=steps.draw_round(setting)))
+        job = replace(job, budget=replace(job.budget, drawn=steps.draw_round(choice.setting)))
     with progress_bar("Training", progress) as bar:
-        [result] = job.run([setting], bar.part())
-    seconds = time.perf_counter() - started
-    return replace(result, **origin, seconds=seconds)
+        result = _train(job, choice, keeper, bar.part(callback=callback))
+    result = completed(replace(result, seconds=time.perf_counter() - started), job)
+    return keeper.finish(result, job) if keeper else result
+
+
+def _train(job: Job, choice: Choice, keeper: Keeper | None, watch: Watcher) -> Result:
+    driver = job.driver([choice.setting])
+    with keeper.guarding(driver, choice) if keeper else nullcontext(lambda: None) as between:
+        return choice.credited(driver.run(watch, between_rounds=between)[0])
 
 
 def sweep(

@@ -1,16 +1,18 @@
 """The `thinwire` command: argument parsing and printing only."""
 
 import io
+import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 from thinwire.cli.commands import app
+from thinwire.cli.config import with_config
 from thinwire.errors import InputError
 
 BAD_INPUT = 2
-INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -19,12 +21,19 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has λ.
     try:
-        sys.exit(app(arguments, exit_on_error=False))
+        sys.exit(
+            app(with_config(sys.argv[1:] if arguments is None else arguments), exit_on_error=False)
+        )
     except CycloptsError:  # Already printed.
         sys.exit(BAD_INPUT)
     except (InputError, MemoryError) as error:
         print(f"thinwire: {str(error) or 'Out of memory.'}", file=sys.stderr)
         sys.exit(BAD_INPUT)
-    except KeyboardInterrupt:
+    except BrokenPipeError:  # As under `head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt as stop:
+        if stop.args:
+            print(f"thinwire: {stop}", file=sys.stderr)
         warnings.simplefilter("ignore")  # joblib would report the work that was cancelled.
-        sys.exit(INTERRUPTED)
+        sys.exit(128 + getattr(stop, "signal", signal.SIGINT))

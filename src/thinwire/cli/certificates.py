@@ -1,16 +1,14 @@
 """`thinwire theory`: reading constants, and printing certificates."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
 from thinwire.amounts import count, size
-from thinwire.cli.inputs import build_method, build_problem
+from thinwire.cli.inputs import build_each, build_method, build_problem
 from thinwire.cli.options import DataOptions, MethodOptions, TheoryOptions
-from thinwire.cli.plugins import resolve
 from thinwire.cli.printing import print_labelled, print_table
-from thinwire.compressors.specs import compressor
 from thinwire.errors import InputError, look_up, unknown
 from thinwire.methods.catalogue import CATALOGUE
 from thinwire.methods.lanes import Setting
@@ -29,7 +27,7 @@ def certify_all(
 ) -> list[Certificate]:
     if bool(data) == bool(asked.constants):
         raise InputError("Give either DATA or --constants.")
-    methods = [build_method(recipe)] if one else _whole_catalogue(recipe)
+    methods = [build_method(recipe)] if one else build_each(list(CATALOGUE), recipe, skip=True)
     if asked.constants:
         constants = _read_constants(asked.constants)
     else:
@@ -69,22 +67,6 @@ def _read_constants(text: str) -> Constants:
             raise InputError(f"The constants need a whole number for {name}, as in {name}=10.")
         given[name] = int(given[name])
     return Constants(**given)
-
-
-def _whole_catalogue(options: MethodOptions) -> list[Method]:
-    """Every entry that takes the options. A compressor goes only to those that compress."""
-    if options.compressor is not None:
-        compressor(resolve(options.compressor))
-    methods, refusals = [], []
-    for name, recipe in CATALOGUE.items():
-        given = None if recipe.compressor == "none" else options.compressor
-        try:
-            methods.append(build_method(replace(options, method=name, compressor=given)))
-        except InputError as refusal:
-            refusals.append(refusal)
-    if not methods:
-        raise refusals[0]
-    return methods
 
 
 def print_certificate(found: Certificate) -> None:

@@ -1,17 +1,24 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
 import sys
+from itertools import count
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from thinwire.cli.options import (
+    METHOD,
     BudgetOptions,
     DataOptions,
+    FolderOptions,
     GridOptions,
     Jobs,
     Json,
+    LinkOptions,
     MethodOptions,
+    Out,
+    Overwrite,
     Seeds,
     StepOptions,
     TheoryOptions,
@@ -22,6 +29,7 @@ DIVERGED = 1
 app = App(
     name="thinwire",
     help="Train one model across many data holders, sending about a bit per parameter.",
+    help_epilogue="Every command takes --config FILE, a TOML file of options.",
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
@@ -31,8 +39,8 @@ app = App(
 Sources = Annotated[
     list[str],
     Parameter(
-        help="A LibSVM file, one such file for each client, a bundled data set (breast-cancer, "
-        "diabetes, digits, iris, wine), or a problem of your own as FILE.py:NAME.",
+        help="A table (CSV, TSV, Parquet) or LibSVM file, one file for each client, a bundled "
+        "data set (breast-cancer, diabetes, digits, iris, wine), or a problem as FILE.py:NAME.",
     ),
 ]
 
@@ -46,6 +54,7 @@ def run(
     recipe: MethodOptions = MethodOptions(),
     steps: StepOptions = StepOptions(),
     budget: BudgetOptions = BudgetOptions(),
+    folder: FolderOptions = FolderOptions(),
     json: Json = False,
 ) -> int:
     """Train one model."""
@@ -54,11 +63,13 @@ def run(
 
     method = inputs.build_method(recipe)
     problem = inputs.build_problem(data, source, budget.seed)
-    result = training.run(problem, method, **vars(steps), **vars(budget), progress=True)
+    result = training.run(
+        problem, method, **vars(steps), **vars(budget), **vars(folder), progress=True
+    )
     if json:
         printing.print_json(result.summary())
     else:
-        printing.print_run(problem, method, result)
+        printing.print_run(result, folder.out)
     if result.status == "diverged":
         print(f"thinwire: {printing.divergence(result)}", file=sys.stderr)
         return DIVERGED
@@ -97,6 +108,55 @@ def sweep(
     return 0
 
 
+@app.command(sort_key=3)
+def compare(
+    data: Sources = [],  # noqa: B006
+    /,
+    *,
+    methods: Annotated[
+        str | None, Parameter(group=METHOD, help="A comma list. By default, one of each family.")
+    ] = None,
+    source: DataOptions = DataOptions(),
+    recipe: MethodOptions = MethodOptions(),
+    budget: BudgetOptions = BudgetOptions(),
+    seeds: Seeds = 3,
+    jobs: Jobs = None,
+    link: LinkOptions = LinkOptions(),
+    out: Out = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> int:
+    """Tune several methods, rank them by bytes, and write a report.
+
+    With no DATA it uses the bundled breast-cancer data. Method options go to each method that
+    takes them.
+    """
+    from thinwire import comparison
+    from thinwire.cli import inputs, printing
+
+    names = methods or recipe.method or ",".join(comparison.METHODS)
+    entrants = inputs.build_each(list(map(str.strip, names.split(","))), recipe)
+    problem = inputs.build_problem(*inputs.or_example(data, source), budget.seed)
+    folder = out or _new_folder("thinwire-comparison")
+    limits = {name: value for name, value in vars(budget).items() if name != "gap"}
+    found = comparison.compare(
+        problem,
+        entrants,
+        **limits,
+        **vars(link),
+        seeds=seeds,
+        jobs=jobs,
+        out=folder,
+        overwrite=overwrite,
+        progress=True,
+    )
+    if json:
+        printing.print_json(found.summary())
+    else:
+        printing.print_comparison(found, Path(folder, "report.html"))
+    return 0
+
+
 @app.command(sort_key=4)
 def theory(
     data: Sources = [],  # noqa: B006
@@ -122,6 +182,102 @@ def theory(
     return 0
 
 
+@app.command(sort_key=5)
+def predict(
+    run: str, data: str, /, *, probabilities: bool = False, decimal: str | None = None
+) -> int:
+    """Print one prediction a row, as CSV.
+
+    Parameters
+    ----------
+    run
+        A run folder.
+    data
+        Rows of the kind that the model was trained on. A table needs no label column.
+    probabilities
+        Add each class's probability.
+    decimal
+        The decimal mark, . or , where a table leaves it in doubt.
+    """
+    from thinwire.cli import predictions
+
+    predictions.print_predictions(run, data, decimal, probabilities=probabilities)
+    return 0
+
+
+@app.command(sort_key=6)
+def report(
+    runs: Annotated[list[str], Parameter(help="Run folders, or folders that compare wrote.")],
+    /,
+    *,
+    link: LinkOptions = LinkOptions(),
+    out: Out = None,
+    overwrite: Overwrite = False,
+) -> int:
+    """Write report.html and figures as PDF and PNG. For one folder, they go into it."""
+    from thinwire.results import report
+    from thinwire.results.folder import check_free
+
+    if out is not None and not overwrite and out not in runs:
+        check_free(Path(out))
+    folder = out or (runs[0] if len(runs) == 1 else _new_folder("thinwire-report"))
+    print(report.report(runs, folder, **vars(link)))
+    return 0
+
+
+@app.command(sort_key=7)
+def reproduce(
+    name: str,
+    /,
+    *,
+    data_dir: str | None = None,
+    datasets: str | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+    jobs: Jobs = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> int:
+    """Run an experiment of the papers, and say whether each claim held.
+
+    Parameters
+    ----------
+    name
+        non-local, local, theoretical, or sadiev for those three; or nonconvex.
+    data_dir
+        The folder that holds the data. By default it is downloaded.
+    datasets
+        A comma list, instead of all.
+    epochs
+        Instead of the full length.
+    seed
+        Fixes every random draw.
+    """
+    from thinwire.cli import printing
+    from thinwire.experiments import reproduction
+
+    folder = out or _new_folder("thinwire-reproduction")
+    outcomes = reproduction.reproduce(
+        name,
+        data_dir=data_dir,
+        datasets=datasets.split(",") if datasets else None,
+        epochs=epochs,
+        seed=seed,
+        jobs=jobs,
+        out=folder,
+        overwrite=overwrite,
+        progress=True,
+    )
+    if json:
+        printing.print_json({"experiments": [outcome.summary() for outcome in outcomes]})
+    else:
+        for outcome in outcomes:
+            printing.print_outcome(outcome.title, outcome.runs, outcome.verdicts)
+        print(f"Reports: {folder}")
+    return 0
+
+
 @app.command(sort_key=9)
 def methods(*, json: Json = False) -> int:
     """List the catalogue, with each entry's parts and source."""
@@ -139,3 +295,8 @@ def methods(*, json: Json = False) -> int:
         rows = [[entry[column] for column in columns] for entry in entries]
         printing.print_table([[column.title() for column in columns], *rows])
     return 0
+
+
+def _new_folder(stem: str) -> str:
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    return next(name for name in names if not Path(name).exists())

@@ -13,6 +13,10 @@ OUTPUT = Group("Output", sort_key=4)
 
 Json = Annotated[bool, Parameter(group=OUTPUT, help="Print one JSON object and nothing else.")]
 Seeds = Annotated[int, Parameter(group=BUDGET, help="Repeat with so many seeds, from --seed on.")]
+Out = Annotated[
+    str | None, Parameter(group=OUTPUT, help="The folder to write. By default a new one here.")
+]
+Overwrite = Annotated[bool, Parameter(group=OUTPUT, help="Replace what that folder holds.")]
 Jobs = Annotated[
     int | None, Parameter(group=BUDGET, help="Processes to use. Long work takes every core.")
 ]
@@ -23,6 +27,14 @@ Jobs = Annotated[
 class DataOptions:
     model: str | None = None
     """logistic, softmax or least-squares. By default the labels decide."""
+    label: str | None = None
+    """The column of a table to predict."""
+    drop: tuple[str, ...] = ()
+    """A column to leave out. Repeat it for several."""
+    category: tuple[str, ...] = ()
+    """A column to take as categories, though it looks like numbers."""
+    decimal: str | None = None
+    """The decimal mark, . or , where a table leaves it in doubt."""
     test: str | None = None
     """A file of held-out rows."""
     holdout: str | None = None
@@ -30,7 +42,7 @@ class DataOptions:
     clients: int | None = None
     """How many clients share the rows. 10 by default."""
     split: str | None = None
-    """iid (the default), sorted or dirichlet:0.3."""
+    """iid (the default), sorted, dirichlet:0.3 or column:NAME."""
     weights: str = "rows"
     """Weigh clients by their rows, or uniform."""
     l2: Annotated[float | None, Parameter(name="--l2")] = None
@@ -59,7 +71,7 @@ class MethodOptions:
     downlink: str | None = None
     """The same for the downlink."""
     server: str | None = None
-    """The server's step: descent or adam."""
+    """The server's step: descent, adam, adaptive or l-bfgs."""
     schedule: str | None = None
     """constant, cosine, theory, or inverse:S or inverse-sqrt:S from epoch S on."""
     batch: str | None = None
@@ -138,3 +150,25 @@ class BudgetOptions:
     """Solve for f* and report f − f*, even without a target."""
     seed: int = 0
     """Fixes the split and every random draw."""
+
+
+@Parameter(name="*", group=OUTPUT)
+@dataclass(frozen=True, kw_only=True)
+class FolderOptions:
+    out: str | None = None
+    """A folder for checkpoints, the model, the history and a report."""
+    resume: bool = False
+    """Continue the run in that folder. Give the same options; the budget may grow."""
+    overwrite: bool = False
+    """Replace the run in that folder."""
+    checkpoint_every: float = 10.0
+    """The seconds between checkpoints."""
+
+
+@Parameter(name="*", group=OUTPUT)
+@dataclass(frozen=True, kw_only=True)
+class LinkOptions:
+    bandwidth: str = "1Mbit"
+    """Of a client's link, for the estimated time."""
+    latency: str = "20ms"
+    """Of a round trip."""

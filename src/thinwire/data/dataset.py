@@ -22,7 +22,9 @@ class Dataset:
     <Dataset: 3 rows, 2 dense features>
     """
 
-    def __init__(self, features: Any, labels: Any) -> None:
+    def __init__(self, features: Any, labels: Any, *, first_index: int | None = None) -> None:
+        self.first_index = first_index
+        """The index that the first column has in LibSVM files, if it came from one."""
         self.features: Matrix = as_matrix(features)
         self.labels = _as_labels(labels)
         if self.features.shape[0] != len(self.labels):
@@ -46,7 +48,17 @@ class Dataset:
         return bool(sparse.issparse(self.features))
 
     def take(self, rows: Array) -> "Dataset":
-        return Dataset(self.features[rows], self.labels[rows])
+        return Dataset(self.features[rows], self.labels[rows], first_index=self.first_index)
+
+    def window(self, first_index: int, width: int) -> "Dataset":
+        """These LibSVM indices as the columns. Others are dropped, and new ones are zero."""
+        assert self.first_index is not None
+        a = self.features
+        if (first_index, width) != (self.first_index, self.width):
+            shape = (len(self), max(self.first_index + self.width, first_index + width))
+            a = sparse.csr_array((a.data, a.indices + self.first_index, a.indptr), shape=shape)
+            a = a[:, first_index : first_index + width]
+        return Dataset(a, self.labels, first_index=first_index)
 
 
 Data: TypeAlias = Dataset | tuple[Any, Any]
@@ -93,7 +105,8 @@ def stack(parts: Sequence[Dataset]) -> Dataset:
         features = sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
     else:
         features = np.concatenate(matrices)
-    return Dataset(features, np.concatenate([part.labels for part in parts]))
+    labels = np.concatenate([part.labels for part in parts])
+    return Dataset(features, labels, first_index=parts[0].first_index)
 
 
 def as_matrix(features: Any) -> Matrix:
@@ -130,6 +143,11 @@ def first_bad_row(matrix: Matrix) -> int | None:
     if sparse.issparse(matrix):
         return int(np.searchsorted(matrix.indptr, finite.argmin(), side="right")) - 1
     return int(finite.all(axis=1).argmin())
+
+
+def label_text(label: object) -> str:
+    """A label as users write it: 1, not 1.0."""
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
 
 
 def are_fractional(labels: Array) -> bool:

@@ -1,23 +1,20 @@
 """LibSVM files, read by scikit-learn, with errors that name the file and the line."""
 
-import bz2
-import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from scipy import sparse
 
 from thinwire.arrays import Array
 from thinwire.data.dataset import MAX_FEATURES, Dataset, Matrix, first_bad_row
+from thinwire.data.files import open_text
 from thinwire.errors import InputError
 
-_OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _TOO_WIDE = f"a feature index is past the limit of {MAX_FEATURES:,}"
 
 
@@ -33,6 +30,7 @@ def read_libsvm(paths: Sequence[Path]) -> list[Dataset]:
         Dataset(
             sparse.csr_array((a.data, a.indices - base, a.indptr), shape=(len(labels), width)),
             labels,
+            first_index=base,
         )
         for a, labels in parsed
     ]
@@ -47,8 +45,7 @@ class _Lines(io.RawIOBase):
         self.text = ""
 
     def __iter__(self) -> Iterator[bytes]:
-        opener = _OPENERS.get(self.path.suffix.lower(), open)
-        with opener(self.path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        with open_text(self.path, errors="replace") as file:
             for self.number, self.text in enumerate(file, start=1):
                 yield self.text.encode()
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
 
 from thinwire.arrays import Array
-from thinwire.data.dataset import Data, Dataset, as_clients, as_dataset
+from thinwire.data.dataset import Data, Dataset, Matrix, as_clients, as_dataset
+from thinwire.data.moments import Moments
 from thinwire.errors import InputError
 
 
@@ -34,43 +36,42 @@ class Scaling:
         Dense features are centred only with an intercept: without one it would change the model.
         """
         parts = as_clients(clients)
-        centre, spread = np.zeros(parts[0].width), np.ones(parts[0].width)
-        if scale and any(part.is_sparse for part in parts):
-            spread = _largest_magnitudes(parts)
-        elif scale:
-            centre, spread = _centre_and_deviation(parts, centred=intercept)
-        return cls(centre, np.where(spread > 0, spread, 1.0), intercept)
+        if any(part.is_sparse for part in parts):
+            largest = reduce(np.maximum, map(largest_magnitudes, parts))
+            return cls.by_magnitude(largest, scale=scale, intercept=intercept)
+        moments = Moments.merge([Moments.of(part.features) for part in parts])
+        return cls.standard(moments, sum(map(len, parts)), scale=scale, intercept=intercept)
+
+    @classmethod
+    def by_magnitude(cls, largest: Array, *, scale: bool, intercept: bool) -> "Scaling":
+        return cls(np.zeros(len(largest)), np.where(scale & (largest > 0), largest, 1.0), intercept)
+
+    @classmethod
+    def standard(cls, moments: Moments, rows: int, *, scale: bool, intercept: bool) -> "Scaling":
+        spread = moments.spread(rows, centred=intercept)
+        centre = np.where(scale and intercept, moments.mean, 0.0)
+        return cls(centre, np.where(scale & (spread > 0), spread, 1.0), intercept)
 
     def apply(self, data: Data) -> Dataset:
         dataset = as_dataset(data)
-        if dataset.width != len(self.scale):
-            raise InputError(f"Expected {len(self.scale):,} features, not {dataset.width:,}.")
-        ones = np.ones((len(dataset), int(self.intercept)))
-        if not dataset.is_sparse:
-            scaled = (dataset.features - self.centre) / self.scale
-            return Dataset(np.hstack([scaled, ones]), dataset.labels)
-        if self.centre.any():
-            raise InputError("The training data is dense and centred, so this must be dense too.")
-        scaled = dataset.features.copy()
+        return Dataset(self.transform(dataset.features), dataset.labels)
+
+    def transform(self, features: Matrix) -> Matrix:
+        if features.shape[1] != len(self.scale):
+            raise InputError(f"There are {features.shape[1]:,} features, not {len(self.scale):,}.")
+        ones = np.ones((features.shape[0], int(self.intercept)))
+        if not sparse.issparse(features):
+            return np.hstack([(features - self.centre) / self.scale, ones])
+        scaled = features.copy()
+        if len(centred := np.flatnonzero(self.centre)):  # Only these columns fill up.
+            rows = features.shape[0]
+            places = np.tile(centred, rows), np.arange(rows + 1) * len(centred)
+            scaled -= sparse.csr_array((self.centre[places[0]], *places), shape=features.shape)
         scaled.data /= self.scale[scaled.indices]
-        return Dataset(sparse.hstack([scaled, sparse.csr_array(ones)], "csr"), dataset.labels)
+        return sparse.hstack([scaled, sparse.csr_array(ones)], "csr")
 
 
-def _largest_magnitudes(parts: Sequence[Dataset]) -> Array:
-    largest = np.zeros(parts[0].width)
-    for part in parts:
-        matrix = sparse.csr_array(part.features)
-        np.maximum.at(largest, matrix.indices, np.abs(matrix.data))
+def largest_magnitudes(part: Dataset) -> Array:
+    largest, matrix = np.zeros(part.width), sparse.csr_array(part.features)
+    np.maximum.at(largest, matrix.indices, np.abs(matrix.data))
     return largest
-
-
-def _centre_and_deviation(parts: Sequence[Dataset], *, centred: bool) -> tuple[Array, Array]:
-    rows = sum(len(part) for part in parts)
-    # Measured from a value of each column, a constant column has a deviation of exactly zero.
-    centre = parts[0].features[0] * centred
-    if centred:
-        centre = centre + sum((part.features - centre).sum(axis=0) for part in parts) / rows
-    unit = np.max([np.abs(part.features - centre).max(axis=0) for part in parts], axis=0)
-    unit[unit == 0] = 1.0
-    squares = sum((((part.features - centre) / unit) ** 2).sum(axis=0) for part in parts)
-    return centre, unit * np.sqrt(squares / rows)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from thinwire.data.dataset import Data, Dataset, as_dataset
+from thinwire.data.files import is_table
 from thinwire.data.libsvm import read_libsvm
 from thinwire.errors import InputError
 
@@ -42,6 +43,8 @@ def load_all(sources: Sequence[Source]) -> list[Dataset]:
 
 
 def _find(source: Source) -> Path | Dataset:
+    if is_table(source):
+        raise InputError("A table needs a label and encoding: use prepare(table, label=...).")
     if not isinstance(source, str | PathLike):
         return as_dataset(source)
     path, name = Path(source), str(source).lower().replace("_", "-")

@@ -27,35 +27,46 @@ def split(
     [[0, 0, 0], [1, 1]]
     """
     dataset = as_dataset(data)
-    if whole_number("The number of clients", clients) > len(dataset):
-        raise InputError(f"There are more clients ({clients:,}) than rows ({len(dataset):,}).")
+    return list(map(dataset.take, split_rows(dataset.labels, clients, how, seed, regression)))
+
+
+def split_rows(labels: Array, clients: int, how: str, seed: int, regression: bool) -> list[Array]:
+    if whole_number("The number of clients", clients) > len(labels):
+        raise InputError(f"There are more clients ({clients:,}) than rows ({len(labels):,}).")
     rng = _generator(seed, "split")
     match str(how).partition(":"):
         case ("iid", "", ""):
-            parts = np.array_split(rng.permutation(len(dataset)), clients)
+            return np.array_split(rng.permutation(len(labels)), clients)
         case ("sorted", "", ""):
-            parts = np.array_split(np.argsort(dataset.labels, kind="stable"), clients)
+            return np.array_split(np.argsort(labels, kind="stable"), clients)
         case ("dirichlet", _, argument):
-            groups = _label_groups(dataset.labels, regression)
-            parts = _dirichlet(groups, clients, _concentration(argument or "0.3"), rng)
-        case _:
-            raise unknown("split", how, ["iid", "sorted", "dirichlet:0.3"])
-    return [dataset.take(rows) for rows in parts]
+            groups = _label_groups(labels, regression)
+            return _dirichlet(groups, clients, _concentration(argument or "0.3"), rng)
+        case ("column", _, _):
+            raise InputError("Only a table can be split by a column: give one to prepare.")
+    raise unknown("split", how, ["iid", "sorted", "dirichlet:0.3", "column:NAME"])
 
 
 def hold_out(data: Data, amount: int | str = "20%", *, seed: int = 0) -> tuple[Dataset, Dataset]:
     """Set random rows aside, in proportion to the labels. Returns (training, test)."""
     dataset = as_dataset(data)
-    count = Amount.parse(amount, "The holdout").of(len(dataset))
-    if count >= len(dataset):
-        raise InputError(f"Holding out {amount} of {len(dataset):,} rows leaves none to train on.")
+    kept, held = held_rows([dataset.labels], amount, seed)
+    return dataset.take(kept), dataset.take(held)
+
+
+def held_rows(keys: list[Array], amount: int | str, seed: int) -> tuple[Array, Array]:
+    """The rows to keep and to hold out, in proportion to the last key first."""
+    rows = len(keys[0])
+    count = Amount.parse(amount, "The holdout").of(rows)
+    if count >= rows:
+        raise InputError(f"Holding out {amount} of {rows:,} rows leaves none to train on.")
     rng = _generator(seed, "holdout")
-    shuffled = rng.permutation(len(dataset))
-    by_label = shuffled[np.argsort(dataset.labels[shuffled], kind="stable")]
-    held = np.zeros(len(dataset), bool)
-    strata = np.arange(count + 1) * len(dataset) // count
-    held[by_label[rng.integers(strata[:-1], strata[1:])]] = True
-    return dataset.take(np.flatnonzero(~held)), dataset.take(np.flatnonzero(held))
+    shuffled = rng.permutation(rows)
+    in_order = shuffled[np.lexsort([key[shuffled] for key in keys])]
+    held = np.zeros(rows, bool)
+    strata = np.arange(count + 1) * rows // count
+    held[in_order[rng.integers(strata[:-1], strata[1:])]] = True
+    return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def _generator(seed: int, purpose: str) -> np.random.Generator:
@@ -82,17 +93,17 @@ def _dirichlet(
     served, first_rows = np.unique(owner[shuffled], return_index=True)
     empty = np.setdiff1d(np.arange(clients), served)
     owner[np.delete(shuffled, first_rows)[: len(empty)]] = empty
-    return _rows_by_value(owner)
+    return rows_by_value(owner)
 
 
 def _label_groups(labels: Array, regression: bool) -> list[Array]:
     """The rows of each class, or of each tenth of a regression target."""
-    groups = _rows_by_value(labels)
+    groups = rows_by_value(labels)
     if regression or are_fractional(labels) or len(groups) > _MAX_LABEL_GROUPS:
         return np.array_split(np.concatenate(groups), _TARGET_BINS)
     return groups
 
 
-def _rows_by_value(values: Array) -> list[Array]:
+def rows_by_value(values: Array) -> list[Array]:
     order = np.argsort(values, kind="stable")
     return np.split(order, np.flatnonzero(values[order][1:] != values[order][:-1]) + 1)

@@ -91,6 +91,8 @@ class Driver:
     def _end_finished(self, reading: Reading, referee: Referee | None) -> bool:
         """Whether that was the last lane."""
         healthy = reading.loss <= BLOW_UP * max(abs(self.recorder.first.loss[0]), 1.0)
+        if self.engine.method.tunes_itself:  # It finds its way back from any finite loss.
+            healthy = np.isfinite(reading.loss)
         converged, spent = self._converged(reading), reading.rounds == self.last_round
         going = healthy & ~converged & (not spent)
         if referee is not None:

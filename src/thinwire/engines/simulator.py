@@ -1,11 +1,11 @@
 """The simulator: both halves in one process, with all clients and lanes stacked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from thinwire.arrays import Array, namespace
+from thinwire.arrays import Array, State, like, namespace, on_host
 from thinwire.compressors.message import Message
 from thinwire.engines.traffic import Traffic
 from thinwire.methods.cohort import Cohort, Roster
@@ -54,10 +54,27 @@ class Simulator:
         """Drop all lanes but these."""
         settings = self.plan.lanes.settings
         self.plan = replace(self.plan, lanes=Lanes([settings[lane] for lane in lanes]))
-        for state in (*self.clients.state.values(), *self.server.state.values()):
-            for name, array in state.items():
-                state[name] = array[lanes]
+        for _, state, key in self._arrays():
+            state[key] = state[key][lanes]
         self._all_cohorts = self._form_cohorts(self.plan.everyone, self._all_cohorts)
+
+    def snapshot(self) -> dict[str, Array]:
+        """All that changes during a run, as named arrays."""
+        counts = np.array([self.rounds, self.traffic.up, self.traffic.down, self.traffic.replies])
+        arrays = {name: on_host(state[key]) for name, state, key in self._arrays()}
+        return arrays | {"counts": counts, "known": self.traffic.known}
+
+    def restore(self, snapshot: Mapping[str, Array]) -> None:
+        traffic = self.traffic
+        self.rounds, traffic.up, traffic.down, traffic.replies = snapshot["counts"].tolist()
+        traffic.known = snapshot["known"]
+        for name, state, key in self._arrays():
+            state[key] = like(snapshot[name], state[key])
+
+    def _arrays(self) -> Iterator[tuple[str, State, str]]:
+        for side, half in (("clients", self.clients), ("server", self.server)):
+            for part, state in half.state.items():
+                yield from ((f"{side}.{part}.{key}", state, key) for key in list(state))
 
     def _replies(self, participants: Array) -> Iterator[Message]:
         everyone = self.plan.participation is None

@@ -1,7 +1,7 @@
 """Putting a method together from a name and options."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from thinwire.amounts import Amount
@@ -14,7 +14,7 @@ from thinwire.methods.downlink import Downlink
 from thinwire.methods.estimators import Estimator, Noisy, Wrapper
 from thinwire.methods.exchange import Exchange
 from thinwire.methods.local import Local
-from thinwire.methods.method import Method
+from thinwire.methods.method import Method, options_of
 from thinwire.methods.server_steps import ServerStep
 
 Part = TypeVar("Part")
@@ -80,12 +80,6 @@ def method(
 
 def as_method(given: Method | str | None) -> Method:
     return given if isinstance(given, Method) else method(given)
-
-
-def options_of(part: object) -> dict[str, Any]:
-    """The fields of a part, and of those that it wraps."""
-    own = dict(vars(part)) if is_dataclass(part) else {}
-    return options_of(own.pop("inner")) | own if isinstance(part, Wrapper) else own
 
 
 def has_option(part: object, option: str) -> bool:

@@ -1,14 +1,15 @@
 """A method: one choice of each part."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
+from typing import Any
 
 from thinwire.amounts import Amount
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.floats import FLOAT32
 from thinwire.errors import InputError, whole_number
 from thinwire.methods.downlink import Downlink
-from thinwire.methods.estimators import Estimator, Full
+from thinwire.methods.estimators import Estimator, Full, Wrapper
 from thinwire.methods.exchange import Exchange
 from thinwire.methods.frame import Frame
 from thinwire.methods.lanes import Lanes, Setting
@@ -18,6 +19,21 @@ from thinwire.methods.schedules import Constant, Schedule
 from thinwire.methods.self_tuning import SelfTuning
 from thinwire.methods.server_steps import Descent, ServerStep
 from thinwire.problems.base import Problem
+
+_USUAL_OPTIONS = {
+    "batch": None,
+    "sampling": "with-replacement",
+    "noise": None,
+    "probability": None,
+    "local_epochs": 1,
+    "participation": None,
+}
+
+
+def options_of(part: object) -> dict[str, Any]:
+    """The fields of a part, and of those that it wraps."""
+    own = dict(vars(part)) if is_dataclass(part) else {}
+    return options_of(own.pop("inner")) | own if isinstance(part, Wrapper) else own
 
 
 @dataclass(frozen=True)
@@ -103,6 +119,21 @@ class Method:
             reports_loss=self.tunes_itself,
             frame=frame,
         )
+
+    def options(self) -> dict[str, Any]:
+        """Those of the parts, by the names that `thinwire.method` takes."""
+        own = options_of(self.estimator) | options_of(self.exchange)
+        return own | {"participation": self.participation}
+
+    def describe(self) -> str:
+        words = [self.name, f"{self.compressor} up", f"{self.downlink} down"]
+        words += [
+            f"{name.replace('_', ' ')} {value}"
+            for name, value in self.options().items()
+            if name in _USUAL_OPTIONS and value not in (None, _USUAL_OPTIONS[name])
+        ]
+        steps = [str(self.server), str(self.schedule)]
+        return ", ".join(words + [part for part in steps if part not in ("descent", "constant")])
 
     def local_steps(self, problem: Problem) -> int:
         assert isinstance(self.estimator, Local)

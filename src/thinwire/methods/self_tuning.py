@@ -34,8 +34,11 @@ class SelfTuning(ServerStep):
         if not count:
             for name in ("first", "least", "low", "high"):
                 state[name] = loss.copy()
-            # A small share of the step that would bring a straight line down to zero.
-            state["step"] = _ratio(0.03 * np.where(loss, abs(loss), 1), _dot(g, g), otherwise=1)
+            # A small share of the way that would bring a straight line down to zero.
+            slope = np.sqrt(_dot(g, g))
+            way = np.where(loss, _ratio(0.03 * abs(loss), slope), 0.03)
+            way = np.minimum(way, np.sqrt(_dot(x, x)).clip(1))
+            state["step"] = _ratio(way, slope, otherwise=1)
         moved = self._move(state, x, y, g, loss, first=not count)
         state["best"] = np.where(loss <= state["least"], y, state["best"])
         state["least"] = np.fmin(state["least"], loss)
@@ -60,7 +63,7 @@ class SelfTuning(ServerStep):
         if count % max(self.patience, 1 << count.bit_length() >> 4):
             return
         fall = state["first"] - state["least"]
-        scale = np.minimum(abs(loss), fall) + 1e-6 * (fall + abs(loss))
+        scale = np.minimum(abs(loss), fall) + 1e-4 * fall + 1e-6 * abs(loss)
         state["settled"] = 1.0 * (state["high"] - state["low"] <= TOLERANCE * scale)
         state["low"], state["high"] = loss.copy(), loss.copy()
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwire.arrays import Array
+from thinwire.amounts import count
+from thinwire.arrays import Array, checksum
 from thinwire.errors import InputError, unknown
 from thinwire.jit import kernel
 from thinwire.problems.penalties import L2, Penalty
@@ -100,6 +101,9 @@ class Problem(ABC):
         self.sizes = sizes
         self.first_rows: Array = np.cumsum(sizes) - sizes
         self.weights: Array = shares / shares.sum()
+        self.client_names = [str(client) for client in range(len(sizes))]
+        self.notes: list[str] = []
+        """What was decided while reading the data."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.sizes):,} clients, {self.dimension:,} weights>"
@@ -132,6 +136,41 @@ class Problem(ABC):
     def scores(self, x: Array) -> dict[str, Array]:
         """Those of `train_` and `test_accuracy` or `_r2` that apply, at each point of `x`."""
         return {}
+
+    def site_scores(self, x: Array) -> dict[str, dict[str, float]]:
+        """The rows that each site held out, and their score at `x[d]`."""
+        return {}
+
+    def label_mix(self) -> tuple[list[str], Array] | None:
+        """The labels, and `[clients, labels]`: how many rows have each."""
+        return None
+
+    def model(self, x: Array) -> Any:
+        """`x[d]` in the form that users work with."""
+        return x
+
+    def saved(self, x: Array) -> tuple[dict[str, Array], dict[str, Any]]:
+        """The model's arrays, and a JSON record whose `x` names those that make up `x`."""
+        return {"x": x}, {"x": ["x"]}
+
+    def identity(self) -> dict[str, Any]:
+        """What must not change between a run and its resumption."""
+        return {
+            "model": self.name,
+            "weights": self.dimension,
+            "penalty": f"{type(self.penalty).__name__} {self.penalty.strength:.12g}",
+            "split among clients": checksum(self.sizes, self.weights),
+            "starting point": checksum(self.start()),
+        }
+
+    def facts(self) -> dict[str, str]:
+        """Lines for a summary."""
+        model = [self.name, count(self.dimension, "weight")]
+        return {
+            "Data": f"{count(self.sizes.sum(), 'row')} on {count(len(self.sizes), 'client')}",
+            "Columns": "",
+            "Model": ", ".join(model + [str(self.penalty)] * bool(self.penalty.strength)),
+        }
 
     def client_means(self, by_row: Array) -> Array:
         return np.add.reduceat(by_row, self.first_rows) / self.sizes

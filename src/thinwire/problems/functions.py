@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.arrays import Array
+from thinwire.arrays import Array, checksum
 from thinwire.errors import InputError, positive_number, whole_number
 from thinwire.problems.base import Convexity, Optimum
 from thinwire.problems.looped import LoopedProblem
@@ -80,6 +80,11 @@ class FiniteSum(LoopedProblem):
         for weight in set(weights.tolist()):
             group = rows[weights == weight]
             out += weight * len(group) * self._slope(x, self._take(client, group, key))
+
+    def identity(self) -> dict[str, Any]:
+        columns = (column for own in self._clients for column in own)
+        first_loss = f"{self.loss(self._start):.9g}"
+        return super().identity() | {"training data": checksum(*columns), "first loss": first_loss}
 
     def client_loss(self, x: Array, client: int) -> float:
         return float(self._value(x, self._clients[client]))

@@ -8,13 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from thinwire.arrays import Array
+from thinwire.arrays import Array, checksum
 from thinwire.data.dataset import Data, as_clients, as_dataset, as_matrix, check_alike, stack
+from thinwire.data.scaling import Scaling
+from thinwire.data.schema import Schema
 from thinwire.errors import InputError, positive_number
 from thinwire.problems import losses, newton
 from thinwire.problems.base import Convexity, Optimum, Problem, Selection
 from thinwire.problems.linear_batch import LinearBatch, LinearModel
 from thinwire.problems.penalties import L2, Nonconvex, Penalty
+from thinwire.problems.predictor import Predictor
 from thinwire.problems.rows import Rows
 from thinwire.problems.spectrum import largest_eigenvalue, squared_row_norms
 
@@ -38,6 +41,7 @@ class LinearProblem(Problem):
         weights: `rows` weighs a client by its rows, so the optimum is that of the pooled data.
             `uniform` weighs all clients equally.
         test: Held-out data, which is only ever scored.
+        schema: How the arrays were made from the user's rows, to be saved with the model.
     """
 
     loss_reveals_overflow = True
@@ -54,7 +58,11 @@ class LinearProblem(Problem):
         nonconvex: float | None = None,
         weights: str = "rows",
         test: Data | None = None,
+        schema: Schema | None = None,
     ) -> None:
+        self.schema = schema
+        self.test_sites: dict[str, Array] = {}
+        """Which test rows each site has."""
         parts = as_clients(clients)
         self.data = stack(parts)
         self.test = None if test is None else as_dataset(test)
@@ -94,10 +102,6 @@ class LinearProblem(Problem):
     def _score(self, batch: LinearBatch, x: Array) -> Array:
         """`[lanes]`: how well `x[lanes, 1, d]` predicts the batch."""
 
-    @abstractmethod
-    def _decide(self, scores: Array) -> Array:
-        """`[lanes, rows]`: the labels that `scores[lanes, outputs, rows]` predict."""
-
     @property
     def floats_per_row(self) -> int:
         return self._model.outputs
@@ -127,9 +131,57 @@ class LinearProblem(Problem):
         matrix = as_matrix(features)
         if matrix.shape[1] != self.data.width:
             raise InputError(f"Expected {self.data.width:,} features, not {matrix.shape[1]:,}.")
-        scores = (matrix @ self._as_lanes(x).reshape(-1, self.data.width).T).T
-        by_lane = self._decide(scores.reshape(-1, self._model.outputs, matrix.shape[0]))
-        return by_lane.reshape(*np.shape(x)[:-1], matrix.shape[0])
+        models = map(self.model, self._as_lanes(x)[:, 0])
+        labels = np.array([model.decide(model.scores(matrix)) for model in models])
+        return labels.reshape(*np.shape(x)[:-1], matrix.shape[0])
+
+    def model(self, x: Array) -> Predictor:
+        classes = self.classes.tolist() if hasattr(self, "classes") else None
+        as_given = Scaling(np.zeros(self.data.width), np.ones(self.data.width), intercept=False)
+        return Predictor(
+            self.schema or Schema(self.name, classes, as_given, self.data.first_index), x
+        )
+
+    def saved(self, x: Array) -> tuple[dict[str, Array], dict[str, Any]]:
+        return {"x": x}, {"x": ["x"], "schema": self.model(x).schema.to_json()}
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {
+            name: checksum(data.features, data.labels) if data else None
+            for name, data in [("training data", self.data), ("test data", self.test)]
+        }
+
+    def facts(self) -> dict[str, str]:
+        facts = super().facts()
+        if self.test is not None:
+            facts["Data"] += f", {len(self.test):,} held out"
+        if hasattr(self, "classes"):
+            facts["Model"] = facts["Model"].replace(",", f", {len(self.classes):,} classes,", 1)
+        if self.schema and (columns := self.schema.columns):
+            texts = sum(bool(column.categories) for column in columns)
+            kinds = f"{len(columns) - texts:,} of numbers and {texts:,} of categories"
+            facts["Columns"] = f"{kinds}, to predict {self.schema.label!r}"
+        return facts
+
+    def _tally(self, groups: Array, count: int) -> Array:
+        """`[clients, count]`: each client's rows in each group."""
+        owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return np.bincount(owners * count + groups, minlength=len(self.sizes) * count).reshape(
+            -1, count
+        )
+
+    def site_scores(self, x: Array) -> dict[str, dict[str, float]]:
+        scores = {}
+        for site, rows in self.test_sites.items():
+            assert self.test is not None
+            batch = self._as_one_client(
+                Rows.of(self.test.features[rows]),
+                self._encode(self.test.labels)[rows],
+                np.ones(len(rows)),
+            )
+            score = float(self._score(batch, self._as_lanes(x))[0])
+            scores[site] = {"test_rows": len(rows), f"test_{self.score_name}": score}
+        return scores
 
     @cached_property
     def L(self) -> float:

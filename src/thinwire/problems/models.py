@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from thinwire.arrays import Array
-from thinwire.data.dataset import are_fractional
+from thinwire.data.dataset import are_fractional, label_text
+from thinwire.data.summaries import MOST_INFERRED_CLASSES
 from thinwire.errors import InputError
 from thinwire.problems import losses
 from thinwire.problems.base import Convexity
@@ -13,7 +14,6 @@ from thinwire.problems.linear import LinearProblem, check_magnitude
 from thinwire.problems.linear_batch import LinearBatch
 from thinwire.problems.spectrum import smallest_eigenvalues
 
-_MOST_INFERRED_CLASSES = 20
 _WIDEST_GRAM_MATRIX = 2048
 
 
@@ -21,6 +21,12 @@ class Classifier(LinearProblem):
     score_name = "accuracy"
     classes: Array
     """The training labels, sorted."""
+
+    def label_mix(self) -> tuple[list[str], Array]:
+        numbers = np.searchsorted(self.classes, self.data.labels)
+        return [label_text(label) for label in self.classes], self._tally(
+            numbers, len(self.classes)
+        )
 
     def _score(self, batch: LinearBatch, x: Array) -> Array:
         hits = np.zeros(len(x))
@@ -33,7 +39,7 @@ class Classifier(LinearProblem):
         return scores.argmax(axis=1)
 
     def _learn_labels(self, labels: Array) -> int:
-        self.classes = np.unique(labels)
+        self.classes = np.unique((self.schema and self.schema.classes) or labels)
         if len(self.classes) == 1:
             raise InputError(f"Every row has the label {self.classes[0]}: nothing can be learnt.")
         return len(self.classes)
@@ -43,7 +49,7 @@ class Classifier(LinearProblem):
         nearest = np.searchsorted(self.classes, labels).clip(max=len(self.classes) - 1)
         unseen = self.classes[nearest] != labels
         if unseen.mean() > unseen_share:
-            known = ", ".join(map(str, self.classes[:_MOST_INFERRED_CLASSES]))
+            known = ", ".join(map(str, self.classes[:MOST_INFERRED_CLASSES]))
             raise InputError(
                 f"{unseen.sum():,} test rows have a label that training lacks, such as "
                 f"{labels[unseen.argmax()]}. The training labels are {known}."
@@ -76,9 +82,6 @@ class LogisticRegression(Classifier):
     def _choose(self, scores: Array) -> Array:
         return 2.0 * (scores[:, 0] > 0) - 1
 
-    def _decide(self, scores: Array) -> Array:
-        return self.classes[(scores[:, 0] > 0).astype(np.intp)]
-
 
 class Softmax(Classifier):
     """Any number of classes, with the cross-entropy loss. `x` is `[classes, features]`, flat."""
@@ -87,16 +90,13 @@ class Softmax(Classifier):
     row_loss = losses.CrossEntropy()
 
     def _learn_labels(self, labels: Array) -> int:
-        if are_fractional(labels) and len(np.unique(labels)) > _MOST_INFERRED_CLASSES:
+        if are_fractional(labels) and len(np.unique(labels)) > MOST_INFERRED_CLASSES:
             raise InputError("The labels are fractions, not classes. Use least-squares.")
         return super()._learn_labels(labels)
 
     def _encode(self, labels: Array) -> Array:
         # A rare class can be all in the test data. Many such rows mean another coding of labels.
         return self._class_numbers(labels, unseen_share=0.04)
-
-    def _decide(self, scores: Array) -> Array:
-        return self.classes[self._choose(scores)]
 
 
 class LeastSquares(LinearProblem):
@@ -116,6 +116,11 @@ class LeastSquares(LinearProblem):
             return penalty._replace(mu=penalty.mu + least)
         return Convexity(least_positive)  # Flat along some directions, but still PL.
 
+    def label_mix(self) -> tuple[list[str], Array]:
+        edges = np.unique(np.quantile(self._targets, [0.2, 0.4, 0.6, 0.8, 1]))
+        fifths = np.searchsorted(edges, self._targets)
+        return [f"up to {edge:.4g}" for edge in edges], self._tally(fifths, len(edges))
+
     def _learn_labels(self, labels: Array) -> int:
         if labels.dtype.kind == "U":
             raise InputError(f"Least squares needs numbers, but one label is {str(labels[0])!r}.")
@@ -124,9 +129,6 @@ class LeastSquares(LinearProblem):
 
     def _encode(self, labels: Array) -> Array:
         return labels.astype(np.float64)
-
-    def _decide(self, scores: Array) -> Array:
-        return scores[:, 0]
 
     def _score(self, batch: LinearBatch, x: Array) -> Array:
         squares = np.zeros(len(x))
@@ -140,18 +142,3 @@ MODELS: dict[str, type[LinearProblem]] = {
     "softmax": Softmax,
     "least-squares": LeastSquares,
 }
-
-
-def infer_model(labels: Array) -> type[LinearProblem]:
-    """The model that the labels call for, where they leave no doubt."""
-    count = len(np.unique(labels))
-    if count <= 2:
-        return LogisticRegression
-    if are_fractional(labels):
-        return LeastSquares
-    if labels.dtype.kind == "U" or count <= _MOST_INFERRED_CLASSES:
-        return Softmax
-    raise InputError(
-        f"The labels are {count:,} different whole numbers, which could be classes or quantities. "
-        "Say which with --model softmax or --model least-squares."
-    )

@@ -19,10 +19,17 @@ class Progress:
         self.show = show
         self._due = 0.0
 
-    def part(self, done: int = 0, parts: int = 1) -> Callable[[Reading], None]:
+    def part(
+        self,
+        done: int = 0,
+        parts: int = 1,
+        callback: Callable[[dict[str, float]], object] | None = None,
+    ) -> Callable[[Reading], None]:
         """What watches a run that is one of several equal parts."""
 
         def watch(reading: Reading) -> None:
+            if callback is not None:
+                callback(reading.row())
             if time.monotonic() >= self._due:
                 self._due = time.monotonic() + _SECONDS_BETWEEN_UPDATES
                 note = f"epoch {reading.epochs:,.0f}  loss {np.fmin.reduce(reading.loss):.6g}"

@@ -1,7 +1,7 @@
 """The outcome of one run, and of a sweep of them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -10,6 +10,7 @@ from thinwire.arrays import Array
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 Status: TypeAlias = Literal["converged", "budget", "diverged", "dropped"]
 """Only the trials of a search are ever dropped."""
@@ -27,6 +28,15 @@ class Trial(NamedTuple):
     epochs: float
     loss: float | None
     gap: float | None
+
+
+class About(NamedTuple):
+    """What a report says of a run besides its figures."""
+
+    facts: Mapping[str, str] = {}
+    labels: Sequence[str] = ()
+    label_mix: Mapping[str, Sequence[int]] = {}
+    """For each client, its rows with each label."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,10 +72,17 @@ class Result:
     bytes_tuning: float | None = None
     """What finding the step would have cost on the wire."""
     seconds: float
+    sites: Mapping[str, Mapping[str, float | None]] | None = None
+    """Each site's held-out rows and their score."""
+    notes: Sequence[str] = ()
+    """What was decided while reading the data."""
     x: Array = field(repr=False)
     trace: dict[str, Array] = field(repr=False)
     """The columns of `history`."""
     trials: Sequence[Trial] = field(default=(), repr=False)
+    about: About = field(default=About(), repr=False)
+    model: Any = field(default=None, repr=False)
+    """A `Predictor`, a torch module, or just x."""
 
     @property
     def bytes_total(self) -> float:
@@ -77,6 +94,10 @@ class Result:
         import pandas as pd
 
         return pd.DataFrame(self.trace)
+
+    def plot(self, y: str | None = None, x: str = "bytes") -> "Figure":
+        """A column of the history, by default the gap or loss, against bytes, rounds or epochs."""
+        return Sweep([self]).plot(y, x)
 
     def summary(self) -> dict[str, Any]:
         """The scalar fields, ready for JSON."""
@@ -100,8 +121,30 @@ def by_recipe(runs: Iterable[Result]) -> list[list[Result]]:
     return list(groups.values())
 
 
+def median(group: Sequence[Result]) -> Result:
+    return sorted(group, key=rank)[len(group) // 2]
+
+
 def median_runs(runs: Iterable[Result]) -> list[Result]:
-    return [sorted(group, key=rank)[len(group) // 2] for group in by_recipe(runs)]
+    return list(map(median, by_recipe(runs)))
+
+
+def labelled(runs: Iterable[Result]) -> dict[str, list[Result]]:
+    """Those groups by their method's name, and whatever else it takes to tell them apart."""
+    groups, named = by_recipe(runs), dict[str, list[Result]]()
+    for group in groups:
+        rivals = [other[0] for other in groups if other[0].method == group[0].method]
+        words = [group[0].method]
+        for name in _PARTS[1:] + _NUMBERS:
+            own = getattr(group[0], name)
+            if len(same := [run for run in rivals if getattr(run, name) == own]) < len(rivals):
+                text = (
+                    f"{own:.4g}" if isinstance(own, float) else str(own).replace("none", "float32")
+                )
+                words.append(text if name == "compressor" else f"{name.replace('_', ' ')} {text}")
+            rivals = same
+        named[", ".join(words)] = group
+    return named
 
 
 @dataclass(frozen=True)
@@ -112,6 +155,17 @@ class Sweep:
     def best(self) -> Result:
         """With several seeds, a setting stands or falls with its median run."""
         return min(median_runs(self.runs), key=rank)
+
+    def plot(self, y: str | None = None, x: str = "bytes") -> "Figure":
+        """As `Result.plot`, with a curve for each setting and a band over its seeds."""
+        from matplotlib import pyplot
+
+        from thinwire.results import figures
+
+        figure = pyplot.figure(figsize=figures.SIZE, layout="constrained")
+        groups = labelled(self.runs)
+        figures.curves(figure, groups, y or figures.metrics_of(groups)[0], x)
+        return figures.with_legend(figure)
 
     def table(self) -> "pd.DataFrame":
         """One row a run."""

@@ -1,8 +1,8 @@
 """Finding the step, and the local step, at which a method does best."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -21,11 +21,38 @@ _LOCAL_EXPONENTS = range(-6, 4, 3)
 _WIDENINGS = 4
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The numbers that a run uses, and where they came from."""
+
+    setting: Setting
+    step_rule: str
+    bytes_tuning: float | None = None
+    trials: tuple[Trial, ...] = ()
+
+    def credited(self, result: Result) -> Result:
+        return replace(result, **{n: v for n, v in vars(self).items() if n != "setting"})
+
+
+def choose(job: Job, setting: Setting, rule: str, watch: Watcher | None = None) -> Choice:
+    """Fill in what `setting` leaves open. `rule` says where the rest came from."""
+    if job.method.tunes_itself:
+        return Choice(setting, "adaptive", 0.0)
+    if setting.step is not None:
+        return Choice(setting, rule)
+    return choice_of(search(job, setting, watch), setting)
+
+
+def choice_of(best: Result, setting: Setting) -> Choice:
+    setting = replace(setting, step=best.step, local_step=best.local_step)
+    return Choice(setting, best.step_rule, best.bytes_tuning, tuple(best.trials))
+
+
 def search(
     job: Job,
     setting: Setting,
     watch: Watcher | None = None,
-    grids: dict[str, Sequence[float]] | None = None,
+    grids: Mapping[str, Sequence[float]] | None = None,
 ) -> Result:
     """The best run over the numbers that `setting` leaves open, with the others as its trials.
 
@@ -49,17 +76,16 @@ def search(
         before = _standing(best)[:2]
         for name, values in axes.items():
             axes[name] = _widened(name, values, best, growth[name])
+    return won_against(best, list(runs.values()))
+
+
+def won_against(best: Result, runs: Sequence[Result]) -> Result:
     return replace(
         best,
         step_rule="search",
-        bytes_tuning=sum(run.bytes_total for run in runs.values()),
-        trials=[Trial(*(getattr(run, name) for name in Trial._fields)) for run in runs.values()],
+        bytes_tuning=sum(run.bytes_total for run in runs),
+        trials=[Trial(*(getattr(run, name) for name in Trial._fields)) for run in runs],
     )
-
-
-def is_open(job: Job, setting: Setting) -> bool:
-    """Whether there is anything to search for."""
-    return setting.step is None and not job.method.tunes_itself
 
 
 def _first_grids(job: Job, setting: Setting) -> dict[str, Sequence[float]]:

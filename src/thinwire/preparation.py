@@ -1,0 +1,163 @@
+"""From users' files and tables to a problem, as the command does it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from thinwire.data.agreement import agree
+from thinwire.data.dataset import Dataset, stack
+from thinwire.data.files import is_table
+from thinwire.data.schema import Schema
+from thinwire.data.sources import load
+from thinwire.data.splits import held_rows, rows_by_value, split_rows
+from thinwire.data.summaries import Part, Summary, summarise
+from thinwire.errors import InputError, look_up, naming
+from thinwire.problems.linear import LinearProblem
+from thinwire.problems.models import MODELS
+
+DEFAULT_CLIENTS = 10
+
+
+def prepare(data: Any, **options: Any) -> LinearProblem:
+    """Read data, deal it to clients, encode and scale it, and choose the model.
+
+    `data` is a file, a bundled data set, a DataFrame or `(features, labels)`, or a list with one
+    of these for each client. The options are the fields of `Preparation`.
+
+    >>> prepare("wine", clients=4, split="sorted", holdout="20%")
+    <Softmax: 4 clients, 42 weights>
+    """
+    return Preparation(**options).problem(data if isinstance(data, list) else [data])
+
+
+@dataclass(frozen=True)
+class Sites:
+    """The rows that one process holds."""
+
+    training: list[Part]
+    names: list[str]
+    test: dict[str, Part]
+    """By site, or under "" if the held-out rows belong to none."""
+    notes: list[str]
+    own_files: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation:
+    """The command's data options. docs/data.md explains them."""
+
+    model: str | None = None
+    label: str | None = None
+    drop: str | Sequence[str] = ()
+    category: str | Sequence[str] = ()
+    decimal: str | None = None
+    test: Any = None
+    holdout: int | str | None = None
+    clients: int | None = None
+    split: str | None = None
+    weights: str = "rows"
+    l2: float | None = None
+    kappa: float | None = None
+    nonconvex: float | None = None
+    intercept: bool = True
+    scale: bool = True
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.model is not None:
+            look_up("model", self.model, MODELS)
+        if self.test is not None and self.holdout is not None:
+            raise InputError("Give --test or --holdout, not both.")
+
+    def problem(self, sources: Sequence[Any]) -> LinearProblem:
+        sites = self.read(sources, own_files=len(sources) > 1)
+        return self.build(sites, self.agree(self.summaries(sites)))
+
+    def read(self, sources: Sequence[Any], *, own_files: bool) -> Sites:
+        if not sources:
+            raise InputError("There is no data.")
+        if own_files and (self.split or self.clients not in (None, len(sources))):
+            raise InputError(
+                "Each of the files is a client, so --clients and --split do not apply."
+            )
+        parts = [self._read(source) for source in sources]
+        notes = [note for part in parts for note in getattr(part, "notes", ())]
+        names = [str(s) if isinstance(s, str | PathLike) else str(i) for i, s in enumerate(sources)]
+        test: dict[str, Part] = {}
+        for i, name in enumerate(names if self.holdout is not None else ()):
+            with naming(name):
+                sites = getattr(parts[i], "sites", None)
+                keys = [parts[i].labels] if sites is None else [parts[i].labels, sites]
+                kept, held = held_rows(keys, self.holdout or 0, self.seed)
+            test |= {name: parts[i].take(held)} if own_files else self._by_site(parts[i].take(held))
+            parts[i] = parts[i].take(kept)
+        if own_files:
+            return Sites(parts, names, test, notes, own_files)
+        dealt = self._by_site(parts[0]) if self._site_column else self._dealt(parts[0])
+        return Sites(list(dealt.values()), list(dealt), test, notes, own_files)
+
+    def summaries(self, sites: Sites) -> list[Summary]:
+        return [summarise(part, self.model, private=sites.own_files) for part in sites.training]
+
+    def agree(self, summaries: Sequence[Summary]) -> Schema:
+        return agree(summaries, self.model, self.label, scale=self.scale, intercept=self.intercept)
+
+    def build(self, sites: Sites, schema: Schema) -> LinearProblem:
+        test, notes = sites.test, [*sites.notes, *schema.notes]
+        if self.test is not None:
+            if is_table(self.test):
+                reader = schema.reader(self.decimal, labelled=True, site=self._site_column)
+                test = self._by_site(table := reader.read(self.test))
+                notes += [f"{note} in the test data" for note in table.notes]
+            else:
+                test = {"": load(self.test)}
+        with naming("The test data"):
+            held = [schema.apply(part) for part in test.values()]
+        problem = MODELS[schema.model](
+            [schema.apply(part) for part in sites.training],
+            **{name: getattr(self, name) for name in ("l2", "kappa", "nonconvex", "weights")},
+            test=stack(held) if held else None,
+            schema=schema,
+        )
+        problem.client_names, problem.notes = sites.names, notes
+        if held and "" not in test:
+            rows = np.split(np.arange(sum(map(len, held))), np.cumsum(list(map(len, held)))[:-1])
+            problem.test_sites = dict(zip(test, rows, strict=True))
+        return problem
+
+    @property
+    def _site_column(self) -> str | None:
+        kind, _, name = (self.split or "").partition(":")
+        if kind == "column" and (not name or self.clients is not None):
+            raise InputError(
+                "--split column:NAME needs a name, and makes each of its values a client."
+            )
+        return name if kind == "column" else None
+
+    def _read(self, source: Any) -> Part:
+        if not is_table(source):
+            if self.label or self.drop or self.category or self.decimal or self._site_column:
+                raise InputError(
+                    "Columns can be named only in a table: a DataFrame, or a file that ends in "
+                    ".csv, .tsv or .parquet."
+                )
+            return load(source)
+        from thinwire.data.tables import TableReader
+
+        drop, categories = ([n] if isinstance(n, str) else n for n in (self.drop, self.category))
+        reader = TableReader(self.label, self._site_column, drop, categories, (), self.decimal)
+        return reader.read(source)
+
+    def _dealt(self, part: Part) -> dict[str, Part]:
+        clients = DEFAULT_CLIENTS if self.clients is None else self.clients
+        regression = self.model == "least-squares"
+        rows = split_rows(part.labels, clients, self.split or "iid", self.seed, regression)
+        return {str(client): part.take(own) for client, own in enumerate(rows)}
+
+    def _by_site(self, part: Part) -> dict[str, Part]:
+        if isinstance(part, Dataset) or part.sites is None:
+            return {"": part}
+        return {str(part.sites[rows[0]]): part.take(rows) for rows in rows_by_value(part.sites)}

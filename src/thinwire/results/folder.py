@@ -1,0 +1,106 @@
+"""Run folders. They hold data only: opening one runs no code that it names."""
+
+import json
+import math
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from thinwire.arrays import Array
+from thinwire.data.schema import Schema
+from thinwire.errors import InputError
+from thinwire.problems.base import Problem
+from thinwire.problems.predictor import Predictor
+from thinwire.results import storage
+from thinwire.results.result import About, Result, Trial
+from thinwire.results.spreadsheets import as_csv
+
+Folder: TypeAlias = str | PathLike[str]
+
+RECORD, HISTORY, MODEL = "run.json", "history.csv", "model.safetensors"
+CHECKPOINT, COEFFICIENTS, REPORT = "checkpoint.safetensors", "coefficients.csv", "report.html"
+FILES = (RECORD, HISTORY, MODEL, CHECKPOINT, COEFFICIENTS, REPORT)
+
+
+def check_free(path: Path, hint: str = "") -> None:
+    if any((path / name).exists() for name in FILES):
+        raise InputError(
+            f"{path} already holds a run. Choose another folder, or give {hint}--overwrite."
+        )
+
+
+def claim(folder: Folder, *, overwrite: bool, hint: str = "") -> Path:
+    """Make the folder, so that a fault shows before the work and not after it."""
+    path = Path(folder)
+    if not overwrite:
+        check_free(path, hint)
+    probe = path / ".probe"
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}.") from None
+    return path
+
+
+def save_run(path: Path, result: Result, problem: Problem, settings: Mapping[str, Any]) -> None:
+    """run.json comes last, so a folder that has one is whole."""
+    storage.write_arrays(path / MODEL, *problem.saved(result.x))
+    rows = zip(*(column.tolist() for column in result.trace.values()), strict=True)
+    cells = (["" if math.isnan(value) else value for value in row] for row in rows)
+    storage.write_text(path / HISTORY, as_csv([list(result.trace), *cells]))
+    if isinstance(result.model, Predictor):
+        storage.write_text(path / COEFFICIENTS, as_csv(result.model.coefficient_rows()))
+    record = {
+        "format": storage.FORMAT,
+        "settings": settings,
+        "summary": result.summary(),
+        "about": result.about._asdict(),
+        "trials": [trial._asdict() for trial in result.trials],
+    }
+    storage.write_text(path / RECORD, json.dumps(record, indent=1, allow_nan=False) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    if not (path / RECORD).exists():
+        unfinished = " Finish it with --resume." * (path / CHECKPOINT).exists()
+        raise InputError(f"{path} holds no finished run.{unfinished}")
+    with storage.reading(path / RECORD):
+        return storage.checked_format(json.loads((path / RECORD).read_bytes()), path / RECORD)
+
+
+def open_run(folder: Folder) -> Result:
+    """A saved run. The `model` of a network is its state dict, as NumPy arrays."""
+    path = Path(folder)
+    record = read_record(path)
+    arrays, model = storage.read_arrays(path / MODEL)
+    x = np.concatenate([arrays[name].ravel() for name in model["x"]])
+    with storage.reading(path / HISTORY):
+        trace = _read_history(path / HISTORY)
+    with storage.reading(path / RECORD):
+        return Result(
+            **record["summary"],
+            x=x,
+            trace=trace,
+            trials=[Trial(**trial) for trial in record["trials"]],
+            about=About(**record["about"]),
+            model=Predictor(Schema.from_json(model["schema"]), x) if "schema" in model else arrays,
+        )
+
+
+def open_runs(folder: Folder) -> list[Result]:
+    """The run in a folder, or else those in the folders just below it."""
+    path = Path(folder)
+    below = [] if (path / RECORD).exists() else sorted(path.glob(f"*/{RECORD}"))
+    return [open_run(record.parent) for record in below] or [open_run(path)]
+
+
+def _read_history(path: Path) -> dict[str, Array]:
+    header, *lines = path.read_text("utf-8").splitlines()
+    rows = np.array([[float(cell or "nan") for cell in line.split(",")] for line in lines])
+    trace = dict(zip(header.split(","), rows.T, strict=True))
+    return trace | {"rounds": trace["rounds"].astype(np.int64)}

@@ -1,0 +1,157 @@
+"""Keeping a run in its folder: checkpoints on the way, and everything else at the end."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from thinwire.arrays import Array
+from thinwire.engines.driver import Driver
+from thinwire.errors import InputError, positive_number
+from thinwire.methods.lanes import Setting
+from thinwire.results import folder, storage
+from thinwire.results.report import write_report
+from thinwire.results.result import Result, Trial
+from thinwire.tuning.job import Job
+from thinwire.tuning.outcome import with_bound
+from thinwire.tuning.search import Choice
+
+_PATIENCE = 20
+"""Checkpoints lie at least so many times their own duration apart."""
+_HISTORY = "history."
+_CHECKSUMS = ("training data", "test data", "split among clients", "starting point")
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM arrived, and the checkpoint is written."""
+
+    signal = signal.SIGTERM
+
+
+def settings_of(job: Job, asked: Mapping[str, object]) -> dict[str, Any]:
+    """All that must be the same for a run to be resumed. The budget may grow."""
+    method = job.method
+    parts = {name: part for name, part in vars(method).items() if name != "given"}
+    given = {"method": parts.pop("name")} | parts | method.options() | {"seed": job.seed, **asked}
+    if method.schedule.needs_budget or asked.get("iterate") == "drawn":
+        given["budget in rounds"] = job.last_round
+    plain = {name: _plain(value) for name, value in given.items() if value is not None}
+    return job.problem.identity() | plain
+
+
+class Keeper:
+    def __init__(
+        self,
+        out: folder.Folder,
+        settings: dict[str, Any],
+        every: float,
+        *,
+        resume: bool,
+        overwrite: bool,
+    ) -> None:
+        if resume and overwrite:
+            raise InputError("Give --resume or --overwrite, not both.")
+        self.settings = settings
+        self.every = positive_number("The seconds between checkpoints", every, or_zero=True)
+        self.path = folder.claim(out, overwrite=resume or overwrite, hint="--resume or ")
+        self.choice: Choice | None = None
+        """That of the run which is being resumed."""
+        self._saved: dict[str, Array] = {}
+        self._stale = overwrite
+        self._due = 0.0
+        self._signal: int | None = None
+        if resume and any((self.path / name).exists() for name in folder.FILES):
+            self._load()
+
+    @contextmanager
+    def guarding(self, driver: Driver, choice: Choice) -> Iterator[Callable[[], None]]:
+        """Take up where the checkpoint ends. Yields what the driver calls between rounds."""
+
+        def between_rounds() -> None:
+            if self._signal or time.monotonic() >= self._due:
+                self._save(driver, choice)
+            if self._signal:
+                stop = Terminated if self._signal == signal.SIGTERM else KeyboardInterrupt
+                raise stop(f"Saved after round {driver.engine.rounds:,}. Continue with --resume.")
+
+        if self._saved:
+            self._restore(driver)
+        with self._noting_signals():
+            yield between_rounds
+            self._save(driver, choice)
+
+    def finish(self, result: Result, job: Job) -> Result:
+        result = with_bound(result, job)
+        folder.save_run(self.path, result, job.problem, self.settings | vars(job.budget))
+        write_report(self.path, {result.method: [result]}, printable=False)
+        return result
+
+    def _load(self) -> None:
+        if (self.path / folder.RECORD).exists():
+            folder.read_record(self.path)  # A newer release's files must not be written over.
+        self._saved, record = storage.read_arrays(self.path / folder.CHECKPOINT)
+        then, now = record["settings"], self.settings
+        changes = [
+            f"the {name} differs"
+            if name in _CHECKSUMS
+            else f"{name} was {then.get(name)}, and is {now.get(name)}"
+            for name in then | now
+            if then.get(name) != now.get(name)
+        ]
+        if changes:
+            raise InputError(f"{self.path} holds a different run: {'; '.join(changes)}.")
+        trials = tuple(Trial(*trial) for trial in record["trials"])
+        self.choice = Choice(
+            Setting(**record["setting"]), record["step_rule"], record["bytes_tuning"], trials
+        )
+
+    def _restore(self, driver: Driver) -> None:
+        saved, self._saved = self._saved, {}
+        driver.engine.restore(saved)
+        if driver.engine.rounds > driver.last_round:
+            done = f"{driver.engine.rounds:,} rounds, more than the budget of {driver.last_round:,}"
+            raise InputError(f"The run in {self.path} has already made {done}.")
+        order = saved["columns"].tobytes().decode().split()
+        driver.recorder.restore({name: saved[_HISTORY + name] for name in order})
+
+    def _save(self, driver: Driver, choice: Choice) -> None:
+        started = time.monotonic()
+        history = driver.recorder.traces(driver.running)
+        arrays = driver.engine.snapshot() | {_HISTORY + n: own[:, 0] for n, own in history.items()}
+        arrays["columns"] = np.frombuffer(" ".join(history).encode(), np.uint8)
+        record = vars(choice) | {"setting": vars(choice.setting), "settings": self.settings}
+        storage.write_arrays(self.path / folder.CHECKPOINT, arrays, record)
+        if self._stale:
+            for name in set(folder.FILES) - {folder.CHECKPOINT}:
+                (self.path / name).unlink(missing_ok=True)
+            self._stale = False
+        took = time.monotonic() - started
+        self._due = started + took + (self.every and max(self.every, _PATIENCE * took))
+
+    @contextmanager
+    def _noting_signals(self) -> Iterator[None]:
+        """A round is never cut in half, unless a second signal insists."""
+
+        def note(number: int, _: object) -> None:
+            if self._signal == signal.SIGINT == number:
+                raise KeyboardInterrupt
+            self._signal = number
+
+        on_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+        earlier = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, bool | int | float | str):
+        return value
+    return getattr(value, "__qualname__", None) or str(value)
