@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import numpy as np
+
 import thinwire as tw
 
 DATA = Path(os.environ.get("THINWIRE_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -23,6 +25,13 @@ def path(name: str) -> Path:
 def paper_problem(name: str, l2: float | None = None) -> tw.LogisticRegression:
     clients = tw.split(tw.load(path(name)), 20, "sorted")
     return tw.LogisticRegression(clients, l2=PAPER_L2[name] if l2 is None else l2)
+
+
+def cifar_clients(clients: int, images: int | None = None) -> tuple[list, object]:
+    """Label-sorted clients, and the test images."""
+    training, test = tw.torch.load_images(path("cifar10"))
+    order = np.argsort(training.labels[:images], kind="stable")
+    return [training.take(rows) for rows in np.array_split(order, clients)], test
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:

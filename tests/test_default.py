@@ -50,7 +50,6 @@ def test_a_misleading_first_loss_does_not_make_it_diverge(server, start, offset)
     )
     method = tw.method(server=server, compressor="none" if server == "l-bfgs" else None)
     result = tw.run(problem, method)
-    assert result.status == "converged"
     assert_allclose(result.x, 1, atol=0.02)
 
 

@@ -1,5 +1,7 @@
 """The arrays that pass between the parts: NumPy's, or on a GPU torch's."""
 
+import math
+import weakref
 from collections.abc import MutableMapping
 from typing import Any, TypeAlias
 from zlib import crc32
@@ -12,6 +14,12 @@ Array: TypeAlias = NDArray[Any]
 
 State: TypeAlias = MutableMapping[str, Array]
 """Named arrays, each `[lanes, clients, n]`. What is held once has a client axis of length 1."""
+
+FLOAT64 = np.zeros(0)
+
+_LARGE, _TOO_LARGE_TO_KEEP, _MOST_SPARE = 2**22, 2**27, 6
+_SPARE: dict[tuple[int, int], Array] = {}
+"""By length and identity. A dict's `pop` is safe among threads and finalisers."""
 
 
 def namespace(array: Array) -> Any:
@@ -26,7 +34,37 @@ def like(values: Any, model: Array) -> Array:
 
 def zeros(shape: tuple[int, ...], model: Array) -> Array:
     """Zeros with the type and the device of `model`."""
-    return namespace(model).zeros(shape, dtype=model.dtype, device=model.device)
+    if not isinstance(model, np.ndarray) or math.prod(shape) * model.itemsize < _LARGE:
+        return namespace(model).zeros(shape, dtype=model.dtype, device=model.device)
+    array = empty(shape, model.dtype)
+    array.fill(0)
+    return array
+
+
+def empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Large arrays reuse memory: touching fresh pages costs several times a pass over them."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if not _LARGE <= nbytes <= _TOO_LARGE_TO_KEEP:
+        return np.empty(shape, dtype)
+    fitting = (_SPARE.pop(key, None) for key in list(_SPARE) if key[0] == nbytes)
+    block = next((own for own in fitting if own is not None), None)
+    block = np.empty(nbytes, np.uint8) if block is None else block
+    array = np.frombuffer(block.data, dtype)  # Every view of it keeps it alive.
+    weakref.finalize(array, _give_back, block)
+    return array.reshape(shape)
+
+
+def _give_back(block: Array) -> None:
+    _SPARE[len(block), id(block)] = block
+    for key in list(_SPARE)[:-_MOST_SPARE]:
+        _SPARE.pop(key, None)
+
+
+def difference(first: Array, second: Array) -> Array:
+    """`first − second`, where `first` has the shape of the result."""
+    if isinstance(first, np.ndarray) and first.nbytes >= _LARGE:
+        return np.subtract(first, second, out=empty(first.shape, first.dtype))
+    return first - second
 
 
 def on_host(array: Any) -> Array:

@@ -56,7 +56,9 @@ def compare(
     link, first = Link(bandwidth, latency), whole_number("The seed", seed, least=0)
     all_seeds = range(first, first + whole_number("The number of seeds", seeds, most=1000))
     budget = _budget(as_problem(problem), Budget(epochs, rounds, target))
-    work = [Job(problem, m, budget, first, problem.has_optimum) for m in _entrants(methods)]
+    work = [
+        Job(problem, m, budget, first, problem.has_optimum) for m in _entrants(methods, problem)
+    ]
     rooms = [job.room([Setting()]) for job in work]
     path = None if out is None else folder.claim(out, overwrite=overwrite)
 
@@ -75,8 +77,8 @@ def compare(
 
 def tuned(job: Job, seeds: Sequence[int], watch: Watcher | None = None) -> list[Result]:
     """The search's winner is already the run of the first seed."""
-    if job.method.tunes_itself:
-        choice, runs = choose(job, Setting(), "adaptive"), []
+    if job.method.tunes_itself or job.method.usual.step:
+        choice, runs = choose(job, Setting(), "given"), []
     else:
         runs = [search(job, Setting(), watch)]
         choice = choice_of(runs[0], Setting())
@@ -102,19 +104,19 @@ def save_groups(
     return saved
 
 
-def _entrants(methods: str | Sequence[Method | str]) -> list[Method]:
+def _entrants(methods: str | Sequence[Method | str], problem: Problem) -> list[Method]:
     names = map(str.strip, methods.split(",")) if isinstance(methods, str) else methods
     given = [assembly.as_method(method) for method in names]
     if not given:
         raise InputError("There are no methods to compare.")
     if not any(method.compressor.lossless for method in given):
         given.append(assembly.method(compressor="none"))
-    settled = (method.settled_for(numbers_given=False) for method in given)
+    settled = (assembly.fitted(method, problem, numbers_given=False) for method in given)
     return list({method.describe(): method for method in settled}.values())
 
 
 def _budget(problem: Problem, given: Budget) -> Budget:
-    if given.is_fixed:
+    if given.is_fixed or problem.is_network:
         return given
     target = given.target
     if target is None and problem.has_optimum:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import TypeVar
 
@@ -57,3 +58,8 @@ def chance(what: str, value: object) -> float:
     if (number := positive_number(what, value)) > 1:
         raise InputError(f"{what} must be at most 1, not {value}.")
     return number
+
+
+def need_torch() -> None:
+    if find_spec("torch") is None:
+        raise InputError("This needs PyTorch: pip install 'thinwire[torch]'.")

@@ -17,7 +17,7 @@ from thinwire.jit import inlined, kernel
 EVERYONE = np.array([-1])
 """Stands in for the clients in a draw that all of them, and the server, share."""
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+MULTIPLIERS = tuple(map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)))
 
 
 class Draws(NamedTuple):
@@ -59,9 +59,9 @@ def generator(key: int) -> np.random.Generator:
 
 @inlined
 def bits(key: Any, counter: Any) -> Any:
-    z = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * _GOLDEN
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    z = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * MULTIPLIERS[0]
+    z = (z ^ (z >> np.uint64(30))) * MULTIPLIERS[1]
+    z = (z ^ (z >> np.uint64(27))) * MULTIPLIERS[2]
     return z ^ (z >> np.uint64(31))
 
 

@@ -35,7 +35,7 @@ class Terminated(KeyboardInterrupt):
 def settings_of(job: Job, asked: Mapping[str, object]) -> dict[str, Any]:
     """All that must be the same for a run to be resumed. The budget may grow."""
     method = job.method
-    parts = {name: part for name, part in vars(method).items() if name != "given"}
+    parts = {name: part for name, part in vars(method).items() if name not in ("given", "usual")}
     given = {"method": parts.pop("name")} | parts | method.options() | {"seed": job.seed, **asked}
     if method.schedule.needs_budget or asked.get("iterate") == "drawn":
         given["budget in rounds"] = job.last_round

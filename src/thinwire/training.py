@@ -8,7 +8,7 @@ from dataclasses import replace
 from thinwire.engines.budget import Budget
 from thinwire.engines.driver import Watcher
 from thinwire.errors import InputError, unknown, whole_number
-from thinwire.methods.assembly import as_method
+from thinwire.methods.assembly import fitted
 from thinwire.methods.method import Method
 from thinwire.problems.base import Problem, as_problem
 from thinwire.results.folder import Folder
@@ -70,7 +70,7 @@ def run(
     started = time.perf_counter()
     given = {"step": step, "local_step": local_step, "momentum": momentum, "alpha": alpha}
     asked = {name: value(own, f"The {name.replace('_', ' ')}") for name, own in given.items()}
-    method = as_method(method).settled_for(numbers_given=(asked["step"], momentum) != (None, None))
+    method = fitted(method, problem, numbers_given=(asked["step"], momentum) != (None, None))
     job = Job(as_problem(problem), method, Budget(epochs, rounds, target), seed, gap)
     if iterate not in ("last", "drawn"):
         raise unknown("iterate", iterate, ["last", "drawn"])
@@ -135,7 +135,7 @@ def sweep(
     ):
         job = Job(
             as_problem(problem),
-            as_method(each).settled_for(numbers_given=True),
+            fitted(each, problem, numbers_given=True),
             Budget(epochs, rounds, target),
             first,
             gap,

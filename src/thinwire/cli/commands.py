@@ -184,7 +184,13 @@ def theory(
 
 @app.command(sort_key=5)
 def predict(
-    run: str, data: str, /, *, probabilities: bool = False, decimal: str | None = None
+    run: str,
+    data: str,
+    /,
+    *,
+    probabilities: bool = False,
+    model: str | None = None,
+    decimal: str | None = None,
 ) -> int:
     """Print one prediction a row, as CSV.
 
@@ -196,12 +202,14 @@ def predict(
         Rows of the kind that the model was trained on. A table needs no label column.
     probabilities
         Add each class's probability.
+    model
+        The module:function of a network of your own.
     decimal
         The decimal mark, . or , where a table leaves it in doubt.
     """
     from thinwire.cli import predictions
 
-    predictions.print_predictions(run, data, decimal, probabilities=probabilities)
+    predictions.print_predictions(run, data, model, decimal, probabilities=probabilities)
     return 0
 
 
@@ -233,6 +241,9 @@ def reproduce(
     data_dir: str | None = None,
     datasets: str | None = None,
     epochs: int | None = None,
+    images: int | None = None,
+    steps: str | None = None,
+    device: str | None = None,
     seed: int = 0,
     jobs: Jobs = None,
     out: Out = None,
@@ -244,13 +255,19 @@ def reproduce(
     Parameters
     ----------
     name
-        non-local, local, theoretical, or sadiev for those three; or nonconvex.
+        non-local, local, theoretical, or sadiev for those three; nonconvex; resnet, last-layer.
     data_dir
         The folder that holds the data. By default it is downloaded.
     datasets
         A comma list, instead of all.
     epochs
         Instead of the full length.
+    images
+        For networks: train on so many, instead of all.
+    steps
+        For resnet: the grid to search.
+    device
+        For networks: cpu or cuda.
     seed
         Fixes every random draw.
     """
@@ -263,6 +280,9 @@ def reproduce(
         data_dir=data_dir,
         datasets=datasets.split(",") if datasets else None,
         epochs=epochs,
+        images=images,
+        steps=steps,
+        device=device,
         seed=seed,
         jobs=jobs,
         out=folder,
@@ -285,7 +305,7 @@ def methods(*, json: Json = False) -> int:
     from thinwire.methods.catalogue import CATALOGUE
 
     entries = [
-        {"name": name} | {part: str(value) for part, value in recipe._asdict().items()}
+        {"name": name} | {part: str(getattr(recipe, part)) for part in recipe._fields[:6]}
         for name, recipe in CATALOGUE.items()
     ]
     if json:

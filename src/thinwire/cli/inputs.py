@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 from thinwire.cli.options import DataOptions, MethodOptions
 from thinwire.cli.plugins import names_code, resolve
 from thinwire.compressors.specs import compressor
-from thinwire.errors import InputError
+from thinwire.errors import InputError, need_torch, unknown
 from thinwire.methods import assembly
 from thinwire.methods.catalogue import CATALOGUE
 from thinwire.methods.method import Method, options_of
 from thinwire.preparation import Preparation
 from thinwire.problems.base import Problem
+from thinwire.problems.models import MODELS
 
+_NETWORKS = ("cnn", "resnet18")
 _LISTED_PARTS = ("compressor", "downlink", "server", "schedule")
 
 
@@ -77,4 +80,21 @@ def build_problem(sources: Sequence[str], options: DataOptions, seed: int) -> Pr
         return resolve(sources[0])
     given = dict(vars(options))
     given |= {name: not given.pop(f"no_{name}") for name in ("intercept", "scale")}
-    return Preparation(**given, seed=seed).problem(sources)
+    device, augment, model = given.pop("device"), given.pop("augment"), given.pop("model")
+    preparation = Preparation(**given, seed=seed)
+    if model and (model in _NETWORKS or ":" in model):
+        need_torch()
+        from thinwire.cli import networks
+
+        return networks.build_problem(sources, model, preparation, device, augment)
+    if model and model not in MODELS:
+        raise unknown("model", model, [*MODELS, *_NETWORKS, "module:function"])
+    if (
+        device not in (None, "cpu")
+        or augment
+        or any(Path(own).is_dir() or own.endswith(".npz") for own in sources)
+    ):
+        raise InputError(
+            "Folders of images, --device and --augment are for networks: give --model cnn, say."
+        )
+    return replace(preparation, model=model).problem(sources)

@@ -26,7 +26,7 @@ Jobs = Annotated[
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
     model: str | None = None
-    """logistic, softmax or least-squares. By default the labels decide."""
+    """logistic, softmax, least-squares, cnn, resnet18 or module:function. The labels can decide."""
     label: str | None = None
     """The column of a table to predict."""
     drop: tuple[str, ...] = ()
@@ -55,6 +55,10 @@ class DataOptions:
     """Fit no intercept."""
     no_scale: bool = False
     """Leave the features unscaled."""
+    device: str | None = None
+    """For a network: cpu or cuda."""
+    augment: bool = False
+    """Mirror and shift training images at random."""
 
 
 @Parameter(name="*", group=METHOD)
@@ -71,9 +75,9 @@ class MethodOptions:
     downlink: str | None = None
     """The same for the downlink."""
     server: str | None = None
-    """The server's step: descent, adam, adaptive or l-bfgs."""
+    """The server's step: descent, clipped, adam, adaptive or l-bfgs."""
     schedule: str | None = None
-    """constant, cosine, theory, or inverse:S or inverse-sqrt:S from epoch S on."""
+    """constant, cosine, warm-cosine, theory, or inverse:S or inverse-sqrt:S from epoch S on."""
     batch: str | None = None
     """Rows (32, the default) or a share of each client's rows (10%)."""
     sampling: str | None = None
@@ -86,6 +90,8 @@ class MethodOptions:
     """Passes that a client makes between exchanges, in a method with local steps."""
     participation: str | None = None
     """How many clients take part in a round, or a share of them."""
+    weight_decay: float | None = None
+    """The server adds this times x to the gradient."""
 
 
 @Parameter(name="*", group=METHOD)

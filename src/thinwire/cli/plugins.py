@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Mapping
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,18 @@ def resolve(option: Any) -> Any:
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}.")
     return look_up(f"name in {file}:", name, _definitions(Path(file).resolve()))
+
+
+def resolve_function(option: str) -> Any:
+    """What `FILE.py:NAME` or `module:NAME` names."""
+    if names_code(option):
+        return resolve(option)
+    module, _, name = option.partition(":")
+    sys.path.append(str(Path.cwd()))
+    try:
+        return look_up(f"name in {module}:", name, vars(import_module(module)))
+    except (ImportError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot load {option}: {error}") from None
 
 
 @cache

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from thinwire.methods.assembly import fitted
 from thinwire.methods.method import Method
 from thinwire.problems.base import Problem
 from thinwire.results import wording
@@ -40,7 +41,7 @@ def print_outcome(title: str, runs: Mapping[str, Result], verdicts: Iterable[obj
 
 
 def print_sweep(problem: Problem, methods: Sequence[Method], sweep: Sweep) -> None:
-    method = methods[0].settled_for(numbers_given=True).describe() * (len(methods) == 1)
+    method = fitted(methods[0], problem, numbers_given=True).describe() * (len(methods) == 1)
     print_labelled(
         [*problem.facts().items(), *(("Note", n) for n in problem.notes), ("Method", method)]
     )

@@ -1,11 +1,13 @@
 """Compressed vectors on their way: payloads, and the messages that carry them."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from functools import singledispatch
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from thinwire.arrays import Array
+from thinwire.arrays import FLOAT64, Array, namespace
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.decoded import Decoded, Dense
 from thinwire.compressors.wire import Fields
@@ -25,14 +27,11 @@ class Codec(NamedTuple):
         return self.compressor.nbytes(self.size)
 
     def encode(self, vectors: Array) -> "Payload":
-        return Payload(self, self.compressor.encode(vectors, self.draws), len(vectors))
+        return encode(vectors, self)
 
     def unpack(self, buffer: bytes | Array) -> "Payload":
         """The payload in one client's bytes, or in a `[lanes, clients, nbytes]` array of them."""
-        layout = self.compressor.layout(self.size)
-        pieces = _cut(buffer, [field.nbytes for field in layout.values()])
-        fields = {name: layout[name].unpack(b) for name, b in zip(layout, pieces, strict=True)}
-        return Payload(self, fields, len(pieces[0]))
+        return unpack(_cut(buffer, [self.nbytes])[0], self)
 
 
 class Payload:
@@ -61,11 +60,11 @@ class Payload:
         factor = scale if isinstance(scale, np.ndarray) else np.full((1, 1, 1), float(scale))
         self._decode_once().add_to(buffer, factor)
 
-    def decode(self) -> Array:
-        """The decoded vectors, as a new `[lanes, clients, size]` array."""
+    def decode(self, kind: Array = FLOAT64) -> Array:
+        """The decoded vectors, as a new `[lanes, clients, size]` array of the type of `kind`."""
         if isinstance(decoded := self._decode_once(), Dense) and decoded.gain == 1:
-            return decoded.values.astype(np.float64)
-        vectors = np.zeros((self.lanes, len(self.clients), self.codec.size))
+            return decoded.values.astype(kind.dtype)
+        vectors = np.zeros((self.lanes, len(self.clients), self.codec.size), kind.dtype)
         self.add_to(vectors)
         return vectors
 
@@ -79,6 +78,20 @@ class Payload:
             compressor, size, draws = self.codec
             self._decoded = compressor.decode(self.fields, size, draws)
         return self._decoded
+
+
+@singledispatch
+def encode(vectors: Any, codec: Codec) -> Payload:
+    """`thinwire.torch` adds the form for tensors, as it does to `unpack`."""
+    return Payload(codec, codec.compressor.encode(vectors, codec.draws), len(vectors))
+
+
+@singledispatch
+def unpack(buffer: Any, codec: Codec) -> Payload:
+    layout = codec.compressor.layout(codec.size)
+    pieces = _cut(buffer, [field.nbytes for field in layout.values()])
+    fields = {name: layout[name].unpack(b) for name, b in zip(layout, pieces, strict=True)}
+    return Payload(codec, fields, len(buffer))
 
 
 class Message(dict[str, Payload]):
@@ -99,11 +112,11 @@ class Message(dict[str, Payload]):
 
 
 def _join(pieces: Sequence[Array]) -> Array:
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
+    return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concat(pieces, axis=-1)
 
 
 def _cut(buffer: bytes | Array, lengths: Sequence[int]) -> list[Array]:
-    data = buffer if isinstance(buffer, np.ndarray) else np.frombuffer(buffer, np.uint8)[None, None]
+    data = np.frombuffer(buffer, np.uint8)[None, None] if isinstance(buffer, bytes) else buffer
     if data.shape[-1] != sum(lengths):
         raise InputError(f"Expected a message of {sum(lengths):,} bytes, not {data.shape[-1]:,}.")
-    return np.split(data, np.cumsum(lengths[:-1], dtype=int), axis=-1)
+    return [data[..., start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]

@@ -14,7 +14,7 @@ from thinwire.compressors.wire import Codes, Fields, Layout, Numbers
 from thinwire.jit import kernel, summing_kernel
 from thinwire.randomness import Draws, bits, uniform
 
-_BLOCK = 512
+BLOCK = 512
 
 
 class Dithering(Compressor):
@@ -58,13 +58,13 @@ class Qsgd(Dithering):
         return f"qsgd:{self.levels}"
 
     def blocks(self, size: int) -> int:
-        return block_count(size, _BLOCK)
+        return block_count(size, BLOCK)
 
     def norms(self, vectors: Array) -> Array:
         return _block_norms(vectors, self.blocks(vectors.shape[2]))
 
     def variance(self, size: int) -> float:
-        longest = longest_block(size, _BLOCK)
+        longest = longest_block(size, BLOCK)
         return min(longest / self.levels**2, math.sqrt(longest) / self.levels)
 
 
@@ -134,7 +134,7 @@ class Sign(Contractive):
 def _block_norms(vectors: Array, blocks: int) -> Array:
     norms = np.empty((vectors.shape[0], vectors.shape[1], blocks))
     for lane, m, block in np.ndindex(norms.shape):
-        own = vectors[lane, m][block_slice(block, blocks, vectors.shape[2], _BLOCK)]
+        own = vectors[lane, m][block_slice(block, blocks, vectors.shape[2], BLOCK)]
         squares = 0.0
         for i in range(len(own)):
             squares += np.float64(own[i]) * own[i]
@@ -145,7 +145,7 @@ def _block_norms(vectors: Array, blocks: int) -> Array:
 @kernel
 def _dither(vectors: Array, scales: Array, levels: int, keys: Array, codes: Array) -> None:
     for lane, m, block in np.ndindex(scales.shape):
-        span = block_slice(block, scales.shape[2], vectors.shape[2], _BLOCK)
+        span = block_slice(block, scales.shape[2], vectors.shape[2], BLOCK)
         own, out, key = vectors[lane, m][span], codes[lane, m][span], keys[m]
         scale = np.float64(scales[lane, m, block])
         if not 0 < scale < np.inf:  # The scale alone then decodes to zeros or to NaN.
@@ -160,7 +160,7 @@ def _dither(vectors: Array, scales: Array, levels: int, keys: Array, codes: Arra
 @kernel
 def _undither(codes: Array, scales: Array, levels: int, values: Array) -> None:
     for lane, m, block in np.ndindex(scales.shape):
-        span = block_slice(block, scales.shape[2], codes.shape[2], _BLOCK)
+        span = block_slice(block, scales.shape[2], codes.shape[2], BLOCK)
         own, out = codes[lane, m][span], values[lane, m][span]
         unit = scales[lane, m, block] / np.float32(levels)
         for i in range(len(own)):

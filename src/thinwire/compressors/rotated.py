@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from thinwire.arrays import Array
+from thinwire.arrays import Array, empty
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.blocks import block_count, block_slice
 from thinwire.compressors.decoded import Dense
 from thinwire.compressors.rotation import draw_rotation, rotate, rotate_back
 from thinwire.compressors.wire import Codes, Fields, Layout, Numbers
-from thinwire.jit import kernel, summing_kernel
+from thinwire.jit import kernel, on_all_cores, summing_kernel
 from thinwire.randomness import Draws, bits
 
-_BLOCK = 2048
+BLOCK = 2048
 
 LLOYD_MAX = {
     1: ([0.79788], 0.571),
@@ -50,22 +50,32 @@ class Rotated(Compressor):
         return replace(self, shrunk=True)
 
     @cached_property
-    def _levels(self) -> Array:
+    def levels(self) -> Array:
         positive = np.array(LLOYD_MAX[self.bits][0], np.float32)
         return np.concatenate([-positive[::-1], positive])
 
     def layout(self, size: int) -> Layout:
-        return {"scales": Numbers(block_count(size, _BLOCK)), "codes": Codes(size, self.bits)}
+        return {"scales": Numbers(block_count(size, BLOCK)), "codes": Codes(size, self.bits)}
 
     def encode(self, vectors: Array, draws: Draws) -> Fields:
-        scales = np.empty((*vectors.shape[:2], block_count(vectors.shape[2], _BLOCK)), np.float32)
-        codes = np.empty(vectors.shape, np.uint8)
-        _encode(vectors, draws.keys(), self._levels, self.shrunk, scales, codes)
+        scales = np.empty((*vectors.shape[:2], block_count(vectors.shape[2], BLOCK)), np.float32)
+        codes = empty(vectors.shape, np.uint8)
+        on_all_cores(
+            _encode, codes.size, vectors, draws.keys(), self.levels, self.shrunk, scales, codes
+        )
         return {"scales": scales, "codes": codes}
 
     def decode(self, fields: Fields, size: int, draws: Draws) -> Dense:
-        values = np.empty(fields["codes"].shape, np.float32)
-        _decode(fields["codes"], fields["scales"], draws.keys(), self._levels, values)
+        values = empty(fields["codes"].shape, np.float32)
+        on_all_cores(
+            _decode,
+            values.size,
+            fields["codes"],
+            fields["scales"],
+            draws.keys(),
+            self.levels,
+            values,
+        )
         return Dense(values)
 
     def variance(self, size: int) -> float:
@@ -75,12 +85,20 @@ class Rotated(Compressor):
 
 @kernel
 def _encode(
-    vectors: Array, keys: Array, levels: Array, shrunk: bool, scales: Array, codes: Array
+    vectors: Array,
+    keys: Array,
+    levels: Array,
+    shrunk: bool,
+    scales: Array,
+    codes: Array,
+    part: int,
+    parts: int,
 ) -> None:
     lanes, clients, blocks = scales.shape
-    room = _new_room(min(vectors.shape[2], 3 * _BLOCK // 2))
-    for m, block in np.ndindex(clients, blocks):
-        span = block_slice(block, blocks, vectors.shape[2], _BLOCK)
+    room = _new_room(min(vectors.shape[2], 3 * BLOCK // 2))
+    for task in range(clients * blocks * part // parts, clients * blocks * (part + 1) // parts):
+        m, block = divmod(task, blocks)
+        span = block_slice(block, blocks, vectors.shape[2], BLOCK)
         rotation = draw_rotation(bits(keys[m], block), span.stop - span.start)
         for lane in range(lanes):
             own, out = vectors[lane, m][span], codes[lane, m][span]
@@ -99,11 +117,14 @@ def _encode(
 
 
 @kernel
-def _decode(codes: Array, scales: Array, keys: Array, levels: Array, values: Array) -> None:
+def _decode(
+    codes: Array, scales: Array, keys: Array, levels: Array, values: Array, part: int, parts: int
+) -> None:
     lanes, clients, blocks = scales.shape
-    room = _new_room(min(codes.shape[2], 3 * _BLOCK // 2))
-    for m, block in np.ndindex(clients, blocks):
-        span = block_slice(block, blocks, codes.shape[2], _BLOCK)
+    room = _new_room(min(codes.shape[2], 3 * BLOCK // 2))
+    for task in range(clients * blocks * part // parts, clients * blocks * (part + 1) // parts):
+        m, block = divmod(task, blocks)
+        span = block_slice(block, blocks, codes.shape[2], BLOCK)
         rotation = draw_rotation(bits(keys[m], block), span.stop - span.start)
         for lane in range(lanes):
             out, scale = values[lane, m][span], scales[lane, m, block]

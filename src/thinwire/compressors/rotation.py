@@ -29,8 +29,13 @@ def draw_rotation(key: Any, length: int) -> Rotation:
     words = np.empty(length // 4 + 1, np.uint64)
     for i in range(len(words)):
         words[i] = bits(key, i)
+    return words.view(np.uint16), draw_angles(key, length)
+
+
+@kernel
+def draw_angles(key: Any, length: int) -> Array:
     angles = np.empty((3 if length > 64 else 5 if length > 16 else 12, 2), np.float32)
-    counter = len(words)
+    counter = length // 4 + 1  # Past those of the signs.
     for turn in range(len(angles)):
         x, y = 1.0, 1.0
         while not 0 < x * x + y * y < 1:  # A point in the disc gives an angle without a cosine.
@@ -38,7 +43,7 @@ def draw_rotation(key: Any, length: int) -> Rotation:
             counter += 2
         radius = math.sqrt(x * x + y * y)
         angles[turn, 0], angles[turn, 1] = x / radius, y / radius
-    return words.view(np.uint16), angles
+    return angles
 
 
 @kernel
@@ -49,7 +54,7 @@ def rotate(values: Array, spare: Array, rotation: Rotation) -> Array:
         _butterfly(values, spare, angles[turn, 0], angles[turn, 1])
         _flip(spare, signs, turn)
         values, spare = spare, values
-        for _ in range(_stages(len(values))):
+        for _ in range(stages_of(len(values))):
             _butterfly(values, spare, _HALF, _HALF)
             values, spare = spare, values
     return values
@@ -59,7 +64,7 @@ def rotate(values: Array, spare: Array, rotation: Rotation) -> Array:
 def rotate_back(values: Array, spare: Array, rotation: Rotation) -> Array:
     signs, angles = rotation
     for turn in range(len(angles) - 1, -1, -1):
-        for _ in range(_stages(len(values))):
+        for _ in range(stages_of(len(values))):
             _butterfly_back(values, spare, _HALF, _HALF)
             values, spare = spare, values
         _flip(values, signs, turn)
@@ -68,8 +73,8 @@ def rotate_back(values: Array, spare: Array, rotation: Rotation) -> Array:
     return values
 
 
-@inlined
-def _stages(length: int) -> int:
+@kernel
+def stages_of(length: int) -> int:
     """log2(length), rounded. Just past a power of two, one more stage would undo the first."""
     stages = 0
     while 2 << 2 * stages < length * length:

@@ -62,11 +62,11 @@ class RandWindow(Sparsifier):
     def encode(self, vectors: Array, draws: Draws) -> Fields:
         size = vectors.shape[2]
         values = np.empty((*vectors.shape[:2], self.count(size)), np.float32)
-        _cut_windows(vectors, _starts(draws, size), values)
+        _cut_windows(vectors, window_starts(draws, size), values)
         return {"values": values}
 
     def decode(self, fields: Fields, size: int, draws: Draws) -> Window:
-        return Window(fields["values"], _starts(draws, size), size / self.count(size))
+        return Window(fields["values"], window_starts(draws, size), size / self.count(size))
 
 
 class TopK(Sparsifier, Contractive):
@@ -94,7 +94,7 @@ class TopK(Sparsifier, Contractive):
         return 1 - self.count(size) / size
 
 
-def _starts(draws: Draws, size: int) -> Array:
+def window_starts(draws: Draws, size: int) -> Array:
     return (draws.keys() % np.uint64(size)).astype(np.int64)
 
 

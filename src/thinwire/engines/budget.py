@@ -7,6 +7,9 @@ from thinwire.errors import InputError, positive_number, whole_number
 EPOCH_CAP = 10_000
 """Ends a run that was given neither epochs nor rounds."""
 
+NETWORK_EPOCHS = 20
+"""The same for a network, which has no point at which it has converged."""
+
 TOLERANCE = 1e-4
 """A run with no budget and no target ends once ‖∇f‖ is this share of its first value."""
 

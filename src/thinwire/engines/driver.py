@@ -58,24 +58,36 @@ class Driver:
                 between_rounds()
                 engine.run_round()
 
-    def _read(self, x: Array, *, in_detail: bool = False) -> Reading:
+    def _read(self, x: Array, *, last: bool = False) -> Reading:
         """Gradient norm and accuracy cost more than an epoch, so they wait for a milestone."""
         engine, problem = self.engine, self.engine.problem
         epochs, clients = engine.rounds / engine.plan.rounds_per_epoch, len(engine.plan.weights)
+        # The gradient comes first: a problem may learn its loss on the way.
+        slope = (
+            np.linalg.norm(problem.gradient(x), axis=1)
+            if last or self._wants_gradient(epochs)
+            else None
+        )
         metrics = {"loss": problem.loss(x)}
         if not engine.rounds and not np.isfinite(metrics["loss"]).all():
             raise InputError("The loss is not finite at the starting point.")
         if self.best_loss is not None:
             metrics["gap"] = metrics["loss"] - self.best_loss
-        in_detail = in_detail or is_milestone(epochs)
-        if in_detail or (self.budget.until_stationary and not engine.method.tunes_itself):
-            metrics["grad_norm"] = np.linalg.norm(problem.gradient(x), axis=1)
-        if in_detail:
+        if slope is not None:
+            metrics["grad_norm"] = slope
+        if last or is_milestone(epochs):
             metrics |= problem.scores(x)
-        up, down = engine.traffic.up / clients, engine.traffic.down / clients
+        closing = problem.closing_bytes * last
+        up, down = engine.traffic.up / clients + closing, engine.traffic.down / clients + closing
         return Reading(
             engine.rounds, epochs, up, down, metrics, engine.rounds / max(self.last_round, 1)
         )
+
+    def _wants_gradient(self, epochs: float) -> bool:
+        problem, decides = self.engine.problem, not self.engine.method.tunes_itself
+        if self.budget.until_stationary and decides and not problem.costly:
+            return True
+        return problem.gradient_growth is not None and is_milestone(epochs, problem.gradient_growth)
 
     def _converged(self, reading: Reading) -> Array:
         if self.budget.target is not None:
@@ -84,9 +96,8 @@ class Driver:
             return np.zeros(len(self.running), bool)
         if self.engine.method.tunes_itself:
             return self.engine.tuned("settled") > 0
-        return (
-            reading.metrics["grad_norm"] <= TOLERANCE * self.recorder.first.metrics["grad_norm"][0]
-        )
+        norms = reading.metrics.get("grad_norm", np.full(len(self.running), np.inf))
+        return norms <= TOLERANCE * self.recorder.first.metrics["grad_norm"][0]
 
     def _end_finished(self, reading: Reading, referee: Referee | None) -> bool:
         """Whether that was the last lane."""
@@ -100,7 +111,7 @@ class Driver:
         if going.all():
             return False
         x = self.engine.x
-        final = self._read(x, in_detail=True)
+        final = self._read(x, last=True)
         traces = self.recorder.traces(self.running, final)
         for i in np.flatnonzero(~going).tolist():
             status: Status = "converged" if converged[i] else "budget" if spent else "dropped"
@@ -135,7 +146,8 @@ class Driver:
             epochs=final.epochs,
             bytes_up=final.bytes_up,
             bytes_down=final.bytes_down,
-            bytes_float32=2 * 4 * plan.dimension * engine.traffic.replies / len(plan.weights),
+            bytes_float32=2 * 4 * plan.dimension * engine.traffic.replies / len(plan.weights)
+            + 2 * engine.problem.closing_bytes,
             seconds=time.perf_counter() - self.started,
             x=x.copy(),
             trace=trace,

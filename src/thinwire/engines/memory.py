@@ -44,7 +44,10 @@ def lanes_that_fit(problem: Problem, method: Method, plan: Plan) -> int:
     working = (
         _WORKING_VECTORS * plan.dimension + 3 * problem.floats_per_row * largest // plan.batches
     )
-    needed, free = (sum(floats.values()) + working) * problem.itemsize, free_bytes()
+    needed, free = (
+        (sum(floats.values()) + working) * problem.kind.itemsize,
+        problem.free_device_bytes() or free_bytes(),
+    )
     if needed <= 0.9 * free:
         return max(1, int(free / 2 // needed))  # Dropping a lane copies the others.
     culprit = method.estimator if floats["estimator"] > floats["exchange"] else method.exchange

@@ -21,12 +21,12 @@ COHORT_FLOATS = 2**19
 
 class Simulator:
     def __init__(self, problem: Problem, method: Method, plan: Plan) -> None:
-        start = np.tile(problem.start(), (len(plan.lanes), 1, 1))
+        start = like(np.tile(problem.start(), (len(plan.lanes), 1, 1)), problem.kind)
         self.problem = problem
         self.method = method
         self.plan = plan
         self.clients = ClientHalf(method, plan, problem, start)
-        self.server = ServerHalf(method, plan, start.copy())
+        self.server = ServerHalf(method, plan, 1 * start)
         self.rounds = 0
         self.traffic = Traffic(plan)
         self._roster = Roster(problem)
@@ -37,7 +37,7 @@ class Simulator:
     @property
     def x(self) -> Array:
         """`[lanes, d]`: the server's model."""
-        return self.server.model(self.plan)
+        return on_host(self.server.model(self.plan))
 
     def tuned(self, name: str) -> Array:
         """`[lanes]`: a number that a self-tuning server step keeps, or else zeros."""
@@ -53,7 +53,9 @@ class Simulator:
     def keep(self, lanes: Array) -> None:
         """Drop all lanes but these."""
         settings = self.plan.lanes.settings
-        self.plan = replace(self.plan, lanes=Lanes([settings[lane] for lane in lanes]))
+        self.plan = replace(
+            self.plan, lanes=Lanes([settings[lane] for lane in lanes], self.problem.kind)
+        )
         for _, state, key in self._arrays():
             state[key] = state[key][lanes]
         self._all_cohorts = self._form_cohorts(self.plan.everyone, self._all_cohorts)
@@ -90,7 +92,7 @@ class Simulator:
     def _spoil_lanes_not_finite(self, g: Array) -> None:
         """A sparsifier can drop an infinity, and the run would go on as if all were well."""
         xp = namespace(g)
-        self.server.x[~xp.isfinite(xp.sum(g, axis=(1, 2)))] = np.nan
+        self.server.x[:, 0, 0] += 0 * xp.sum(g, axis=(1, 2))
 
     def _form_cohorts(self, clients: Array, old: list[Cohort] | None = None) -> list[Cohort]:
         problem = self.problem

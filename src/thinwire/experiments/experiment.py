@@ -17,6 +17,17 @@ class Entry(NamedTuple):
     """Takes a `watch`, and may run in another process."""
 
 
+class Scale(NamedTuple):
+    """Where the data is, and how large a run the hardware allows."""
+
+    folder: Path | None
+    epochs: int
+    seed: int
+    images: int | None = None
+    steps: str | None = None
+    device: str | None = None
+
+
 @dataclass(frozen=True)
 class Experiment(ABC):
     title: str
@@ -25,5 +36,5 @@ class Experiment(ABC):
     claims: Sequence[Claim]
 
     @abstractmethod
-    def entries(self, data: str, folder: Path | None, epochs: int, seed: int) -> dict[str, Entry]:
+    def entries(self, data: str, scale: Scale) -> dict[str, Entry]:
         """The curves on one data set, by their labels."""

@@ -12,7 +12,7 @@ from thinwire.engines.budget import Budget
 from thinwire.engines.driver import Watcher
 from thinwire.errors import InputError, look_up
 from thinwire.experiments.claims import Claim
-from thinwire.experiments.experiment import Entry, Experiment
+from thinwire.experiments.experiment import Entry, Experiment, Scale
 from thinwire.methods.assembly import method
 from thinwire.problems.models import LogisticRegression
 from thinwire.results.result import Result
@@ -35,14 +35,14 @@ class Sadiev(Experiment):
     methods: Mapping[str, Mapping[str, range]]
     """For each, the powers of two that multiply its theoretical steps, if it is tuned."""
 
-    def entries(self, data: str, folder: Path | None, epochs: int, seed: int) -> dict[str, Entry]:
-        problem = LogisticRegression(_clients(data, folder), l2=DATA[data][1])
+    def entries(self, data: str, scale: Scale) -> dict[str, Entry]:
+        problem = LogisticRegression(_clients(data, scale.folder), l2=DATA[data][1])
         jobs = {
             name: Job(
                 problem,
                 method(name, compressor="rand-k:2%", batch="10%"),
-                Budget(epochs),
-                seed,
+                Budget(scale.epochs),
+                scale.seed,
                 True,
             )
             for name in self.methods
@@ -56,12 +56,12 @@ class Sadiev(Experiment):
 class LiRichtarik(Experiment):
     """The same clients and batches, the nonconvex penalty at 0.1, and Rand-k at 5%."""
 
-    def entries(self, data: str, folder: Path | None, epochs: int, seed: int) -> dict[str, Entry]:
-        problem, entries = LogisticRegression(_clients(data, folder), nonconvex=0.1), {}
+    def entries(self, data: str, scale: Scale) -> dict[str, Entry]:
+        problem, entries = LogisticRegression(_clients(data, scale.folder), nonconvex=0.1), {}
         for name in (
             f"{rule}-{estimator}" for rule in ("dc", "diana") for estimator in _ESTIMATORS
         ):
-            job = Job(problem, method(name, batch="10%"), Budget(epochs), seed)
+            job = Job(problem, method(name, batch="10%"), Budget(scale.epochs), scale.seed)
             entries[name] = Entry(job, partial(_least_gradient, job))
             entries[f"{name}, certified"] = Entry(job, partial(_tuned, job, {}))
         return entries

@@ -7,8 +7,9 @@ from typing import Any
 
 from thinwire.comparison import save_groups
 from thinwire.errors import look_up, unknown, whole_number
-from thinwire.experiments import logistic
+from thinwire.experiments import logistic, networks
 from thinwire.experiments.claims import Verdict
+from thinwire.experiments.experiment import Scale
 from thinwire.methods.lanes import Setting
 from thinwire.results import folder
 from thinwire.results.progress import progress_bar
@@ -17,7 +18,7 @@ from thinwire.results.result import Result
 from thinwire.tuning.outcome import completed
 from thinwire.tuning.workers import process_count, run_tasks
 
-EXPERIMENTS = logistic.EXPERIMENTS
+EXPERIMENTS = logistic.EXPERIMENTS | networks.EXPERIMENTS
 _NAMES = {name: [name] for name in EXPERIMENTS} | {"sadiev": ["non-local", "local", "theoretical"]}
 
 
@@ -46,6 +47,9 @@ def reproduce(
     data_dir: folder.Folder | None = None,
     datasets: Sequence[str] | None = None,
     epochs: int | None = None,
+    images: int | None = None,
+    steps: str | None = None,
+    device: str | None = None,
     seed: int = 0,
     jobs: int | None = None,
     out: folder.Folder | None = None,
@@ -60,7 +64,9 @@ def reproduce(
             if data not in experiment.datasets:
                 raise unknown("data set", data, experiment.datasets)
             length = experiment.epochs if epochs is None else epochs
-            work[each, data] = experiment.entries(data, source, length, seed)
+            work[each, data] = experiment.entries(
+                data, Scale(source, length, seed, images, steps, device)
+            )
     paths = (
         {k: folder.claim(Path(out, "-".join(k)), overwrite=overwrite) for k in work} if out else {}
     )

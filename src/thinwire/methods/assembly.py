@@ -7,15 +7,23 @@ from typing import Any, TypeVar
 from thinwire.amounts import Amount
 from thinwire.compressors import specs
 from thinwire.compressors.base import Compressor
-from thinwire.errors import InputError, look_up
+from thinwire.errors import InputError, look_up, positive_number
 from thinwire.methods import schedules
-from thinwire.methods.catalogue import CATALOGUE, ESTIMATORS, EXCHANGES, SERVER_STEPS
+from thinwire.methods.catalogue import (
+    CATALOGUE,
+    ESTIMATORS,
+    EXCHANGES,
+    FOR_NETWORKS,
+    SERVER_STEPS,
+    Recipe,
+)
 from thinwire.methods.downlink import Downlink
 from thinwire.methods.estimators import Estimator, Noisy, Wrapper
 from thinwire.methods.exchange import Exchange
 from thinwire.methods.local import Local
 from thinwire.methods.method import Method, options_of
 from thinwire.methods.server_steps import ServerStep
+from thinwire.problems.base import Problem, as_problem
 
 Part = TypeVar("Part")
 
@@ -35,6 +43,7 @@ def method(
     probability: float | None = None,
     local_epochs: int | None = None,
     participation: int | str | None = None,
+    weight_decay: float | None = None,
 ) -> Method:
     """A method from the catalogue, with any of its parts changed.
 
@@ -45,41 +54,59 @@ def method(
     >>> method(estimator="saga", exchange="ef21", compressor="top-k:5%").name
     'saga × ef21'
     """
+    given = {option: value for option, value in locals().items() if value is not None}
     mixed = estimator is not None or exchange is not None
-    name = str(name or ("diana-gd" if mixed else "default")).lower()
-    recipe = look_up("method", name, CATALOGUE)
-    estimator = _part("estimator", estimator or recipe.estimator, ESTIMATORS, Estimator)
-    exchange = _part("exchange rule", exchange or recipe.exchange, EXCHANGES, Exchange)
-    if mixed:
+    name = str(given.pop("name", None) or ("diana-gd" if mixed else "default")).lower()
+    return _assemble(name, look_up("method", name, CATALOGUE), given)
+
+
+def as_method(given: Method | str | None) -> Method:
+    return given if isinstance(given, Method) else method(given)
+
+
+def fitted(given: Method | str | None, problem: Problem, *, numbers_given: bool) -> Method:
+    """The method as it runs on this problem, with or without a step or a momentum."""
+    found = as_method(given)
+    if as_problem(problem).is_network and found.name == "default":
+        found = _assemble(found.name, FOR_NETWORKS, found.given)
+    if found.tunes_itself and problem.is_network:
+        raise InputError(
+            f"The {found.server} server step needs an exact loss, which a network lacks."
+        )
+    return found.settled_for(numbers_given=numbers_given)
+
+
+def _assemble(name: str, recipe: Recipe, given: Mapping[str, Any]) -> Method:
+    parts = {**recipe._asdict(), **given}
+    estimator: Estimator = _part("estimator", parts["estimator"], ESTIMATORS, Estimator)
+    exchange = _part("exchange rule", parts["exchange"], EXCHANGES, Exchange)
+    if "estimator" in given or "exchange" in given:
         name = f"{estimator} × {exchange}"
 
-    if batch is not None:  # One batch can be given to many methods; a full gradient ignores it.
-        estimator = _with(estimator, "batch", Amount.parse(batch, "The batch"))
-    options = {"sampling": sampling, "probability": probability, "local_epochs": local_epochs}
-    for option, value in options.items():
-        if value is None:
-            continue
+    if "batch" in given:  # One batch can be given to many methods; a full gradient ignores it.
+        estimator = _with(estimator, "batch", Amount.parse(given["batch"], "The batch"))
+    for option in filter(given.__contains__, ("sampling", "probability", "local_epochs")):
         if not (has_option(estimator, option) or has_option(exchange, option)):
             raise InputError(f"{name} has no part that takes {option.replace('_', ' ')}.")
-        estimator, exchange = _with(estimator, option, value), _with(exchange, option, value)
-    if noise:
-        estimator = _with_noise(estimator, noise)
+        estimator, exchange = (_with(part, option, given[option]) for part in (estimator, exchange))
+    if given.get("noise"):
+        estimator = _with_noise(estimator, given["noise"])
 
-    uplink = specs.compressor(compressor or recipe.compressor)
+    uplink, cohort = specs.compressor(parts["compressor"]), given.get("participation")
+    downlink = given.get("downlink", uplink if uplink.lossless else recipe.downlink)
     return Method(
         name,
         estimator,
         exchange,
         uplink,
-        _part("server step", server or recipe.server, SERVER_STEPS, ServerStep),
-        schedules.schedule(schedule or "constant"),
-        Downlink(specs.compressor(downlink or (uplink if uplink.lossless else recipe.downlink))),
-        None if participation is None else Amount.parse(participation, "The participation"),
+        _part("server step", parts["server"], SERVER_STEPS, ServerStep),
+        schedules.schedule(parts["schedule"]),
+        Downlink(specs.compressor(downlink)),
+        None if cohort is None else Amount.parse(cohort, "The participation"),
+        positive_number("The weight decay", parts["weight_decay"], or_zero=True),
+        recipe.usual if "server" not in given else replace(recipe.usual, step=None),
+        given,
     )
-
-
-def as_method(given: Method | str | None) -> Method:
-    return given if isinstance(given, Method) else method(given)
 
 
 def has_option(part: object, option: str) -> bool:

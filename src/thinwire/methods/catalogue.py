@@ -5,9 +5,10 @@ from typing import NamedTuple
 from thinwire.methods.diana import Diana, DianaMirrored, DianaPerBatch, Scaffold
 from thinwire.methods.estimators import Estimator, Full, Reshuffled, Sampled
 from thinwire.methods.exchange import Direct, Exchange
+from thinwire.methods.lanes import Setting
 from thinwire.methods.local import Local
 from thinwire.methods.self_tuning import Adaptive, Lbfgs
-from thinwire.methods.server_steps import Adam, Descent, ServerStep
+from thinwire.methods.server_steps import Adam, Clipped, Descent, ServerStep
 from thinwire.methods.tracking import Ef21, Marina
 from thinwire.methods.variance_reduction import LSvrg, Saga
 
@@ -24,6 +25,9 @@ class Recipe(NamedTuple):
     source: str
     downlink: str = "none"
     server: ServerStep = Descent()
+    schedule: str = "constant"
+    weight_decay: float = 0.0
+    usual: Setting = Setting()
 
 
 CATALOGUE = {
@@ -61,6 +65,13 @@ CATALOGUE = {
     "marina": Recipe(Full(), Marina(), _RAND_K, "Gorbunov et al. 2021"),
 }
 
+FOR_NETWORKS = Recipe(
+    *(Reshuffled(), Diana(), "rotated:2", "thinwire", "rotated:2", Clipped(), "warm-cosine"),
+    weight_decay=5e-4,
+    usual=Setting(step=0.1, alpha=0.1),
+)
+"""What `default` means for a network."""
+
 ESTIMATORS = {
     str(part): part
     for part in (
@@ -71,4 +82,4 @@ ESTIMATORS = {
 
 EXCHANGES = {str(recipe.exchange): recipe.exchange for recipe in CATALOGUE.values()}
 
-SERVER_STEPS = {str(part): part for part in (Descent(), Adam(), Adaptive(), Lbfgs())}
+SERVER_STEPS = {str(part): part for part in (Descent(), Clipped(), Adam(), Adaptive(), Lbfgs())}

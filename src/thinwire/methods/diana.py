@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from thinwire.arrays import Array, State, like
+from thinwire.arrays import Array, State, difference, like
 from thinwire.compressors.message import Payload
 from thinwire.methods.estimators import Estimator
 from thinwire.methods.exchange import Exchange
@@ -39,7 +39,7 @@ class Diana(Exchange):
         return self.client_state(plan)
 
     def propose(self, state: State, g: Array, round: Round) -> Payload:
-        return self.compress(g - state[self.shift(round.turn)], round)
+        return self.compress(difference(g, state[self.shift(round.turn)]), round)
 
     def commit(self, state: State, sent: Payload, round: Round) -> None:
         sent.add_to(state[self.shift(round.turn)], round.lanes.alpha)

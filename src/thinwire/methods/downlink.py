@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from thinwire.arrays import Array, State
+from thinwire.arrays import Array, State, difference, like, namespace
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.floats import FLOAT32
 from thinwire.compressors.message import Codec, Payload
@@ -37,11 +35,15 @@ class Downlink:
         return Codec(floats, size, round.shared_draws("downlink"))
 
     def propose(self, state: State, x: Array, round: Round) -> Payload:
-        return self.codec(round).encode(x if self.compressor.lossless else x - state["copy"])
+        return self.codec(round).encode(
+            x if self.compressor.lossless else difference(x, state["copy"])
+        )
 
     def commit(self, state: State, sent: Payload) -> None:
-        if self.compressor.lossless:
-            state["copy"] = sent.decode()
-        else:
+        copy = sent.decode(state["copy"])
+        if not self.compressor.lossless:
             # In float32, y can be sent in full, exactly, to a client that has fallen behind.
-            state["copy"] = (state["copy"] + sent.decode()).astype(np.float32).astype(np.float64)
+            copy += state["copy"]
+            xp = namespace(copy)
+            copy = like(xp.asarray(copy, dtype=xp.float32), copy)
+        state["copy"] = copy

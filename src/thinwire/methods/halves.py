@@ -94,7 +94,7 @@ class ClientHalf:
     def receive(self, broadcast: Message) -> None:
         self.method.downlink.commit(self.state["downlink"], broadcast["model"])
         for name, vector in self.state["announced"].items():
-            vector[...] = broadcast[name].decode()
+            vector[...] = broadcast[name].decode(vector)
 
     def _shares(self, cohort: Cohort) -> tuple[Share, Share]:
         state, index = self.state, cohort.index
@@ -146,6 +146,8 @@ class ServerHalf:
                 reply["loss"].add_to(self.state["report"]["loss"], weights)
         g = method.exchange.aggregate(shifts, mean, round)
         _check_shape(method.exchange, "aggregate", g, mean.shape)
+        if method.weight_decay:
+            g = g + method.weight_decay * self.x
         round.notes |= {**self.state["report"], **self.state["downlink"]}
         model["x"] = method.server.advance(self.state["step"], self.x, g, round)
         return self._broadcast(round)

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from thinwire.arrays import Array
+from thinwire.arrays import FLOAT64, Array, like
 from thinwire.errors import InputError, chance, positive_number
 
 
@@ -32,8 +30,10 @@ class Setting:
 class Lanes:
     """Settings as `[lanes, 1, 1]` arrays, which broadcast against `[lanes, clients, d]`."""
 
-    def __init__(self, settings: Sequence[Setting]) -> None:
+    def __init__(self, settings: Sequence[Setting], kind: Array = FLOAT64) -> None:
         self.settings = list(settings)
+        self.kind = kind
+        """An array with the model's type and device."""
         self.step = self._column("step")
         self.local_step = self._column("local_step")
         self.momentum = self._column("momentum")
@@ -44,4 +44,4 @@ class Lanes:
 
     def _column(self, name: str) -> Array:
         values = [getattr(setting, name) or 0.0 for setting in self.settings]
-        return np.array(values, dtype=np.float64).reshape(-1, 1, 1)
+        return like(values, self.kind).reshape(-1, 1, 1)

@@ -1,6 +1,6 @@
 """A method: one choice of each part."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ _USUAL_OPTIONS = {
     "probability": None,
     "local_epochs": 1,
     "participation": None,
+    "weight_decay": None,
 }
 
 
@@ -48,6 +49,12 @@ class Method:
     schedule: Schedule = field(default_factory=Constant)
     downlink: Downlink = field(default_factory=lambda: Downlink(FLOAT32))
     participation: Amount | None = None
+    weight_decay: float = 0.0
+    """The server adds this times x to g."""
+    usual: Setting = field(default_factory=Setting)
+    """The recipe's own step and alpha, for a run that gives none."""
+    given: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What was changed from the recipe."""
 
     def __post_init__(self) -> None:
         exchange, estimator = self.exchange, self.estimator
@@ -84,6 +91,7 @@ class Method:
             "full gradients": type(self.estimator) is not Full,
             "every client in every round": self.participation is not None,
             "no schedule": not isinstance(self.schedule, Constant),
+            "no weight decay": self.weight_decay > 0,
             "--compressor none": server.needs_exact_gradients and not self.compressor.lossless,
         }
         if not any(needs.values()):
@@ -109,7 +117,9 @@ class Method:
             dimension=problem.dimension,
             weights=problem.weights,
             compressor=self.compressor,
-            lanes=Lanes([self._complete(setting, problem, variance) for setting in settings]),
+            lanes=Lanes(
+                [self._complete(setting, problem, variance) for setting in settings], problem.kind
+            ),
             seed=whole_number("The seed", seed, least=0),
             batches=self.estimator.batches(problem.sizes),
             rounds_per_epoch=self.estimator.rounds_per_epoch(problem.sizes),
@@ -123,7 +133,10 @@ class Method:
     def options(self) -> dict[str, Any]:
         """Those of the parts, by the names that `thinwire.method` takes."""
         own = options_of(self.estimator) | options_of(self.exchange)
-        return own | {"participation": self.participation}
+        return own | {
+            "participation": self.participation,
+            "weight_decay": self.weight_decay or None,
+        }
 
     def describe(self) -> str:
         words = [self.name, f"{self.compressor} up", f"{self.downlink} down"]
@@ -160,7 +173,9 @@ class Method:
         if setting.momentum is None:
             setting = replace(setting, momentum=self.server.momentum)
         if self.exchange.uses_alpha:
-            setting = replace(setting, alpha=setting.alpha or 1 / (1 + variance))
+            setting = replace(
+                setting, alpha=setting.alpha or min(self.usual.alpha or 1, 1 / (1 + variance))
+            )
         if self.takes_local_step:
             drifting_little = 1 / (16 * self.local_steps(problem) * problem.curvature)
             setting = replace(setting, local_step=setting.local_step or drifting_little)

@@ -50,13 +50,16 @@ class Decay(Schedule):
 class Cosine(Schedule):
     """Half a cosine, from 1 at the first round to 0 at the end of the budget."""
 
+    warm: bool = False
+    """Whether it is also ramped up from 0 over the first twentieth."""
     needs_budget = True
 
     def __str__(self) -> str:
-        return "cosine"
+        return "warm-" * self.warm + "cosine"
 
     def __call__(self, round: Round) -> float:
-        return (1 + math.cos(math.pi * round.number / round.plan.rounds)) / 2
+        ramp = min(1, 20 * (round.number + 1) / round.plan.rounds) if self.warm else 1
+        return ramp * (1 + math.cos(math.pi * round.number / round.plan.rounds)) / 2
 
 
 @dataclass(frozen=True)
@@ -104,10 +107,14 @@ def schedule(spec: str | Callable[..., Any]) -> Schedule:
             return Constant()
         case ("theory", "", ""):
             return Decreasing()
-        case ("cosine", "", ""):
-            return Cosine()
+        case ("cosine" | "warm-cosine" as name, "", ""):
+            return Cosine(warm=name != "cosine")
         case ("inverse" | "inverse-sqrt" as name, colon, start):
             epoch = (int(start) if start.isdecimal() else start) if colon else 0
             start_at = whole_number(f"The S of {name}:S", epoch, least=0)
             return Decay(1 if name == "inverse" else 0.5, start_at)
-    raise unknown("schedule", spec, ["constant", "inverse-sqrt:0", "inverse:0", "cosine", "theory"])
+    raise unknown(
+        "schedule",
+        spec,
+        ["constant", "inverse-sqrt:0", "inverse:0", "cosine", "warm-cosine", "theory"],
+    )

@@ -34,8 +34,23 @@ class Descent(ServerStep):
         if "velocity" not in state:
             return x - round.step * g
         beta = round.lanes.momentum
-        state["velocity"] = beta * state["velocity"] + g
+        state["velocity"] *= beta
+        state["velocity"] += g
         return x - round.step * (g + beta * state["velocity"])
+
+
+@dataclass(frozen=True)
+class Clipped(Descent):
+    """The same with g shortened to a norm of at most 1, so that one step suits many networks."""
+
+    momentum: float = 0.9
+
+    def __str__(self) -> str:
+        return "clipped"
+
+    def advance(self, state: State, x: Array, g: Array, round: Round) -> Array:
+        norm = (g @ g.mT) ** 0.5
+        return super().advance(state, x, g / norm.clip(min=1), round)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from thinwire.arrays import Array, State
+from thinwire.arrays import Array, State, difference
 from thinwire.compressors.floats import FLOAT32
 from thinwire.compressors.message import Codec, Payload
 from thinwire.errors import chance
@@ -38,7 +38,7 @@ class Ef21(Exchange):
         return super().codec(round)._replace(compressor=round.plan.compressor.contractive)
 
     def propose(self, state: State, g: Array, round: Round) -> Payload:
-        return self.compress(g - state["shift"], round)
+        return self.compress(difference(g, state["shift"]), round)
 
     def commit(self, state: State, sent: Payload, round: Round) -> None:
         sent.add_to(state["shift"])

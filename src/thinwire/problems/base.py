@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thinwire.amounts import count
-from thinwire.arrays import Array, checksum
+from thinwire.arrays import FLOAT64, Array, checksum, on_host
 from thinwire.errors import InputError, unknown
 from thinwire.jit import kernel
 from thinwire.problems.penalties import L2, Penalty
@@ -87,8 +87,15 @@ class Problem(ABC):
     """Whether every batch is made of new rows."""
     loss_reveals_overflow = False
     """Whether a gradient can be infinite only where the loss is huge too."""
-    itemsize = 8
-    """The bytes of one weight."""
+    kind: Array = FLOAT64
+    """An empty array with the type and the device of the model."""
+    is_network = False
+    gradient_growth: float | None = 1.1
+    """How far apart the epochs lie at which the gradient norm is read. None: only at the end."""
+    costly = False
+    """Whether no more gradients may be taken than those, even to see if the run has converged."""
+    closing_bytes = 0
+    """What a client sends, and gets back, once training has ended."""
     penalty: Penalty = L2(0.0)
     ridge = 0.0
     """The mean square at which a column curves the loss as much as the penalty does."""
@@ -111,6 +118,10 @@ class Problem(ABC):
     def start(self) -> Array:
         """The point x0, which every party knows without being told."""
         return np.zeros(self.dimension)
+
+    def free_device_bytes(self) -> int | None:
+        """The memory that is left where the model lives, if that is not the host."""
+        return None
 
     @property
     def floats_per_row(self) -> int:
@@ -176,7 +187,7 @@ class Problem(ABC):
         return np.add.reduceat(by_row, self.first_rows) / self.sizes
 
     def as_points(self, x: Any) -> Array:
-        points = np.asarray(x, dtype=np.float64)
+        points = np.asarray(x, dtype=on_host(self.kind).dtype)
         if points.shape[-1:] != (self.dimension,):
             raise InputError(f"A model has {self.dimension:,} weights, not shape {points.shape}.")
         return points

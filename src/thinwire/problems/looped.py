@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thinwire.arrays import Array, like, zeros
+from thinwire.errors import InputError
 from thinwire.problems.base import Batch, Problem, Selection
 from thinwire.randomness import Draws
 
@@ -21,9 +22,9 @@ class LoopedProblem(Problem):
         `rows` count from the client's first. All that is random must follow from `key`.
         """
 
-    @abstractmethod
     def client_loss(self, x: Array, client: int) -> float:
-        """f_m at `x[d]`."""
+        """f_m at `x[d]`, for the server steps that steer by it."""
+        raise InputError("The clients of this problem cannot report their loss.")
 
     def batch(self, selection: Selection) -> Batch:
         return LoopedBatch(self, selection, np.zeros(len(selection.clients), np.uint64))

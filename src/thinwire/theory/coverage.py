@@ -90,6 +90,7 @@ class Case:
             "the problem's smoothness L is not known": not self.c.L > 0,
             f"the {method.server} server step is not analysed": type(method.server) is not Descent,
             "momentum is not analysed": momentum > 0,
+            "weight decay is not analysed; use the L2 penalty": method.weight_decay > 0,
             "a compressed downlink is not analysed": not method.downlink.compressor.lossless,
             f"{method.compressor} is only nearly unbiased, and its variance is not proved": (
                 not method.compressor.proven

@@ -65,6 +65,10 @@ def grid(given: Grid | None, what: str) -> list[Value | None]:
     return list(dict.fromkeys(values))
 
 
+def number_grid(given: str, what: str) -> list[float]:
+    return [own for item in given.split(",") for own in _numbers(item, what)]
+
+
 def _expand(item: float | str, what: str) -> Iterable[Value]:
     if isinstance(item, str) and (multiple := re.fullmatch(_THEORY, item.strip().lower())):
         return map(TimesTheory, _numbers(multiple[1] or 1, what))

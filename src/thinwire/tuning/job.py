@@ -1,9 +1,9 @@
 """A job: all that the lanes of one run have in common."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from thinwire.engines.budget import Budget
+from thinwire.engines.budget import NETWORK_EPOCHS, Budget
 from thinwire.engines.driver import Driver, Referee, Watcher
 from thinwire.engines.memory import lanes_that_fit
 from thinwire.engines.simulator import Simulator
@@ -24,6 +24,8 @@ class Job:
     gap: bool = False
 
     def __post_init__(self) -> None:
+        if self.problem.is_network and not self.budget.is_fixed:
+            object.__setattr__(self, "budget", replace(self.budget, epochs=NETWORK_EPOCHS))
         if self.method.schedule.needs_budget and not self.budget.is_fixed:
             raise InputError(
                 f"The {self.method.schedule} schedule ends with the budget: give epochs or rounds."
@@ -41,6 +43,8 @@ class Job:
     def effort(self) -> float:
         """Roughly how many scores one lane computes, if it runs to the end of the budget."""
         problem = self.problem
+        if problem.is_network:  # torch already uses every core, so more processes would not help.
+            return 0.0
         scores = problem.sizes.sum() * problem.floats_per_row / self.rounds_per_epoch
         return float(self.last_round * (scores + len(problem.sizes) * problem.dimension / 4))
 

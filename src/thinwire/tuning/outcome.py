@@ -34,7 +34,7 @@ def with_bound(result: Result, job: Job) -> Result:
 def _bound(result: Result, job: Job) -> dict[str, Array]:
     problem, method = job.problem, job.method
     # Measuring constants takes a while, and no theorem allows these.
-    if method.tunes_itself or result.momentum or method.schedule.needs_budget:
+    if method.tunes_itself or result.momentum or method.schedule.needs_budget or problem.is_network:
         return {}
     constants = measure(problem, solve=result.gap is not None)
     numbers = {name: getattr(result, name) for name in ("step", "local_step", "momentum", "alpha")}

@@ -1,11 +1,12 @@
 """Racing the lanes of a search against each other, and dropping those that cannot win."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from thinwire.arrays import Array
+from thinwire.arrays import Array, on_host
 from thinwire.engines.driver import Referee
 from thinwire.methods.plan import Plan
 from thinwire.results.history import Reading
@@ -25,9 +26,11 @@ class Race:
         """The round in which a lane first converged. No other need go further."""
         self._leaders: dict[int, tuple[float, float]] = {}
         """At each judgement, the least mean loss and the step that had it."""
+        self._seen: dict[tuple[int, float], list[tuple[float, float]]] = defaultdict(list)
+        """At each judgement and for each step, the local steps and their mean losses."""
 
     def referee(self, plan: Plan) -> Referee:
-        steps = plan.lanes.step.ravel()
+        steps, local = (on_host(own).ravel() for own in (plan.lanes.step, plan.lanes.local_step))
         sums, earlier = np.zeros(len(steps)), np.full(len(steps), np.inf)
         warm_up = max(_WARM_UP, 4 * plan.compressor.variance(plan.dimension))  # Shifts must learn.
 
@@ -43,10 +46,27 @@ class Race:
                 left = min(plan.rounds, self.finish) / reading.rounds
                 slow, stuck = self._hopeless(epoch, steps[lanes], means, earlier[lanes], left)
                 dropped |= slow | (stuck & (epoch >= warm_up))
+                if epoch >= _WARM_UP // 8 and local.any():
+                    dropped |= self._twins(epoch, steps[lanes], local[lanes], means, earlier[lanes])
                 sums[lanes], earlier[lanes] = 0, means
             return dropped
 
         return judge
+
+    def _twins(self, epoch: int, steps: Array, local: Array, means: Array, earlier: Array) -> Array:
+        """Small local steps all act alike, and of those the smallest drifts least."""
+        for step, own, mean in zip(steps, local, means, strict=True):
+            self._seen[epoch, step].append((own, mean))
+        lanes = zip(steps, local, means, abs(earlier - means) / 20, strict=True)
+        return np.array(
+            [
+                any(
+                    other < own and abs(loss - mean) <= near
+                    for other, loss in self._seen[epoch, step]
+                )
+                for step, own, mean, near in lanes
+            ]
+        )
 
     def _hopeless(
         self, epoch: int, steps: Array, means: Array, earlier: Array, left: float

@@ -18,7 +18,6 @@ _EXPONENTS = range(-10, 6)
 """The first steps to be tried are these powers of two times about 1/L."""
 _LOCAL_EXPONENTS = range(-6, 4, 3)
 """The same for the local step, times about 1/(L·steps a round)."""
-_WIDENINGS = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,8 @@ def choose(job: Job, setting: Setting, rule: str, watch: Watcher | None = None) 
         return Choice(setting, "adaptive", 0.0)
     if setting.step is not None:
         return Choice(setting, rule)
+    if job.method.usual.step is not None:
+        return Choice(replace(setting, step=job.method.usual.step), "recipe")
     return choice_of(search(job, setting, watch), setting)
 
 
@@ -53,6 +54,7 @@ def search(
     setting: Setting,
     watch: Watcher | None = None,
     grids: Mapping[str, Sequence[float]] | None = None,
+    widenings: int = 4,
 ) -> Result:
     """The best run over the numbers that `setting` leaves open, with the others as its trials.
 
@@ -62,7 +64,7 @@ def search(
     growth = {name: max(1, len(values) // 2) for name, values in axes.items()}
     race, runs = Race(), dict[Setting, Result]()
     before = (math.nan, math.nan)
-    for _ in range(1 + _WIDENINGS):
+    for _ in range(1 + widenings):
         points = (dict(zip(axes, point, strict=True)) for point in product(*axes.values()))
         new = [one for point in points if (one := replace(setting, **point)) not in runs]
         if not new:
@@ -100,7 +102,7 @@ def _first_grids(job: Job, setting: Setting) -> dict[str, Sequence[float]]:
 
 
 def _widened(name: str, values: list[float], best: Result, count: int) -> list[float]:
-    ratio, own = values[1] / values[0], getattr(best, name)
+    ratio, own = values[1] / values[0] if len(values) > 1 else 2, getattr(best, name)
     if own == values[0] or best.status == "diverged":
         return [values[0] / ratio**i for i in range(count, 0, -1)] + values
     if own == values[-1] and best.rounds:

@@ -1,0 +1,87 @@
+"""Forward and backward passes over rows, in pieces that fit the memory."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from thinwire.arrays import Array
+from thinwire.errors import InputError, whole_number
+from thinwire.torch.flat import FlatModule
+from thinwire.torch.rows import fetch, moved, seeded
+
+_ACTIVATION_BYTES = {"cpu": 2**28, "cuda": 2**32}
+
+
+class Passes:
+    def __init__(
+        self,
+        flat: FlatModule,
+        loss: Callable[[Any, Any], Tensor],
+        augment: Callable[[Tensor], Tensor] | None,
+        piece: int | None,
+        sample: Any,
+    ) -> None:
+        self.flat = flat
+        self.loss = deepcopy(loss).to(flat.start) if isinstance(loss, nn.Module) else loss
+        self.augment = augment
+        self.piece = (
+            self._rows_that_fit(sample) if piece is None else whole_number("The piece", piece)
+        )
+
+    def pieces(self, rows: Array) -> list[Array]:
+        return np.array_split(rows, -(-len(rows) // self.piece))
+
+    def run(
+        self, dataset: Any, rows: Array, weight: float, purpose: Literal["train", "slope", "score"]
+    ) -> tuple[Tensor, Tensor | None]:
+        """`weight` times the mean loss, which but for `score` also goes backward; and the hits."""
+        losses, hits = [], []
+        for piece in self.pieces(rows):
+            with torch.set_grad_enabled(purpose != "score"):
+                loss, outputs, targets = self._forward(dataset, piece, training=purpose == "train")
+                loss = loss * (weight * len(piece) / len(rows))
+                if loss.requires_grad:
+                    torch.autograd.backward(loss)
+            losses.append(loss.detach().double())
+            if purpose != "train" and _are_class_scores(outputs, targets):
+                hits.append((outputs.argmax(1) == targets).double().mean() * len(piece))
+        return torch.stack(losses).sum(), torch.stack(hits).sum() if hits else None
+
+    def _forward(self, dataset: Any, rows: Array, *, training: bool) -> tuple[Tensor, Any, Any]:
+        *inputs, targets = moved(fetch(dataset, rows), self.flat.start)
+        if training and self.augment is not None:
+            inputs[0] = self.augment(inputs[0])
+        try:
+            outputs = self.flat.module(*inputs)
+            return self.loss(outputs, targets).mean(), outputs, targets
+        except (RuntimeError, ValueError, IndexError) as error:
+            cause = f"The model or its loss fails on a batch of {len(rows):,}: {error}"
+            raise InputError(cause) from error
+
+    def _rows_that_fit(self, sample: Any) -> int:
+        """From what two more rows add to the tensors that are kept for the backward pass."""
+
+        def kept_bytes(rows: int) -> int:
+            kept: dict[int, Tensor] = {}
+            hooks = torch.autograd.graph.saved_tensors_hooks(
+                lambda tensor: kept.setdefault(tensor.data_ptr(), tensor.detach()), lambda own: own
+            )
+            with seeded(0, device), torch.enable_grad(), hooks:
+                self._forward(sample, np.zeros(rows, int), training=True)
+            return sum(tensor.nbytes for tensor in kept.values())
+
+        device = self.flat.start.device
+        self.flat.set_mode(training=True)
+        return max(
+            4, 2 * _ACTIVATION_BYTES[device.type] // max(kept_bytes(4) - kept_bytes(2), 1024)
+        )
+
+
+def _are_class_scores(outputs: Any, targets: Any) -> bool:
+    if not (isinstance(outputs, Tensor) and isinstance(targets, Tensor)) or outputs.ndim < 2:
+        return False
+    return targets.dtype == torch.long and outputs.shape[:1] + outputs.shape[2:] == targets.shape
