@@ -55,9 +55,7 @@ def memory() -> None:
     tw.run(problem, tw.method("diana-rr", batch="10%"), step=0.01, epochs=1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     shifts = 4 * problem.dimension * 10 * 10
-    print(
-        f"\nDIANA-RR peaks at the clients' shifts, {shifts / 1e9:.2f} GB, plus {(peak - shifts) / 1e9:.2f} GB."
-    )
+    print(f"\nDIANA-RR's peak: {shifts / 1e9:.2f} GB of shifts + {(peak - shifts) / 1e9:.2f} GB.")
 
 
 if __name__ == "__main__":

@@ -62,9 +62,19 @@ def _give_back(block: Array) -> None:
 
 def difference(first: Array, second: Array) -> Array:
     """`first − second`, where `first` has the shape of the result."""
-    if isinstance(first, np.ndarray) and first.nbytes >= _LARGE:
-        return np.subtract(first, second, out=empty(first.shape, first.dtype))
-    return first - second
+    return np.subtract(first, second, _room_for(first)) if _is_large(first) else first - second
+
+
+def product(first: Array, second: Array | float) -> Array:
+    return np.multiply(first, second, _room_for(first)) if _is_large(first) else first * second
+
+
+def _is_large(array: Array) -> bool:
+    return array.nbytes >= _LARGE and isinstance(array, np.ndarray)
+
+
+def _room_for(array: Array) -> Array:
+    return empty(array.shape, array.dtype)
 
 
 def on_host(array: Any) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from thinwire.arrays import Array, State, zeros
+from thinwire.arrays import Array, State, difference, product, zeros
 from thinwire.compressors.floats import FLOAT32
 from thinwire.compressors.message import Codec, Message, Payload
 from thinwire.errors import InputError
@@ -147,7 +147,7 @@ class ServerHalf:
         g = method.exchange.aggregate(shifts, mean, round)
         _check_shape(method.exchange, "aggregate", g, mean.shape)
         if method.weight_decay:
-            g = g + method.weight_decay * self.x
+            g = difference(g, product(self.x, -method.weight_decay))
         round.notes |= {**self.state["report"], **self.state["downlink"]}
         model["x"] = method.server.advance(self.state["step"], self.x, g, round)
         return self._broadcast(round)

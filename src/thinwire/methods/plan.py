@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.arrays import Array
+from thinwire.arrays import Array, product
 from thinwire.compressors.base import Compressor
 from thinwire.methods.frame import Frame
 from thinwire.methods.lanes import Lanes
@@ -73,9 +73,9 @@ class Round:
         return self.number % self.plan.rounds_per_epoch
 
     def for_all(self, total: Array) -> Array:
-        """A sum over the round's participants, as an unbiased estimate of the sum over all."""
-        plan = self.plan
-        return total * (len(plan.weights) / plan.participation) if plan.participation else total
+        """From a sum over the round's participants, a new, unbiased estimate of that over all."""
+        clients = len(self.plan.weights)
+        return product(total, clients / (self.plan.participation or clients))
 
     def draws(self, purpose: str) -> Draws:
         """Each client's own random numbers. The same purpose always gives the same ones."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from thinwire.arrays import Array, State
+from thinwire.arrays import Array, State, product
 from thinwire.methods.plan import Plan, Round
 
 
@@ -36,7 +36,11 @@ class Descent(ServerStep):
         beta = round.lanes.momentum
         state["velocity"] *= beta
         state["velocity"] += g
-        return x - round.step * (g + beta * state["velocity"])
+        moved = product(state["velocity"], beta)  # In place from here: a model can be large.
+        moved += g
+        moved *= -round.step
+        moved += x
+        return moved
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Clipped(Descent):
 
     def advance(self, state: State, x: Array, g: Array, round: Round) -> Array:
         norm = (g @ g.mT) ** 0.5
-        return super().advance(state, x, g / norm.clip(min=1), round)
+        return super().advance(state, x, product(g, 1 / norm.clip(min=1)), round)
 
 
 @dataclass(frozen=True)
