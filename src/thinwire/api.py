@@ -9,13 +9,13 @@ from thinwire.data.dataset import Dataset
 from thinwire.data.scaling import Scaling
 from thinwire.data.sources import load, load_all
 from thinwire.data.splits import hold_out, split
+from thinwire.distributed.launch import across_ranks, prepare
 from thinwire.errors import InputError
 from thinwire.experiments.reproduction import reproduce
 from thinwire.methods.assembly import method
 from thinwire.methods.estimators import Estimator
 from thinwire.methods.exchange import Exchange
 from thinwire.methods.method import Method
-from thinwire.preparation import prepare
 from thinwire.problems.base import Problem
 from thinwire.problems.functions import FiniteSum, Stream
 from thinwire.problems.models import LeastSquares, LogisticRegression, Softmax
@@ -51,6 +51,7 @@ __all__ = [
     "Softmax",
     "Stream",
     "Sweep",
+    "across_ranks",
     "audit",
     "certify",
     "check_compressor",

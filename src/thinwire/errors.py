@@ -15,6 +15,10 @@ class InputError(ValueError):
     """Data or settings that thinwire cannot use. The message names the cause."""
 
 
+class RankLost(ConnectionError):
+    """Another process of the run has died, or fallen silent."""
+
+
 @contextmanager
 def naming(subject: object) -> Iterator[None]:
     """Say which file or column an error inside the block is about."""

@@ -1,7 +1,7 @@
 """From users' files and tables to a problem, as the command does it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -19,18 +19,6 @@ from thinwire.problems.linear import LinearProblem
 from thinwire.problems.models import MODELS
 
 DEFAULT_CLIENTS = 10
-
-
-def prepare(data: Any, **options: Any) -> LinearProblem:
-    """Read data, deal it to clients, encode and scale it, and choose the model.
-
-    `data` is a file, a bundled data set, a DataFrame or `(features, labels)`, or a list with one
-    of these for each client. The options are the fields of `Preparation`.
-
-    >>> prepare("wine", clients=4, split="sorted", holdout="20%")
-    <Softmax: 4 clients, 42 weights>
-    """
-    return Preparation(**options).problem(data if isinstance(data, list) else [data])
 
 
 @dataclass(frozen=True)
@@ -71,6 +59,14 @@ class Preparation:
             look_up("model", self.model, MODELS)
         if self.test is not None and self.holdout is not None:
             raise InputError("Give --test or --holdout, not both.")
+
+    def settings(self) -> dict[str, str]:
+        """Those that all sites must share."""
+        return {name: str(value) for name, value in vars(self).items() if name != "test"}
+
+    def among(self, rows: int) -> "Preparation":
+        """With the default penalty of a problem that has so many rows in all."""
+        return replace(self, l2=0.5 / rows) if (self.l2, self.nonconvex) == (None, None) else self
 
     def problem(self, sources: Sequence[Any]) -> LinearProblem:
         sites = self.read(sources, own_files=len(sources) > 1)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,6 @@ from thinwire.tuning.search import Choice
 _PATIENCE = 20
 """Checkpoints lie at least so many times their own duration apart."""
 _HISTORY = "history."
-_CHECKSUMS = ("training data", "test data", "split among clients", "starting point")
 
 
 class Terminated(KeyboardInterrupt):
@@ -36,7 +36,12 @@ def settings_of(job: Job, asked: Mapping[str, object]) -> dict[str, Any]:
     """All that must be the same for a run to be resumed. The budget may grow."""
     method = job.method
     parts = {name: part for name, part in vars(method).items() if name not in ("given", "usual")}
-    given = {"method": parts.pop("name")} | parts | method.options() | {"seed": job.seed, **asked}
+    given = (
+        {"method": parts.pop("name")}
+        | parts
+        | method.options()
+        | {"seed": job.seed, "ranks": job.ranks.size, **asked}
+    )
     if method.schedule.needs_budget or asked.get("iterate") == "drawn":
         given["budget in rounds"] = job.last_round
     plain = {name: _plain(value) for name, value in given.items() if value is not None}
@@ -44,9 +49,12 @@ def settings_of(job: Job, asked: Mapping[str, object]) -> dict[str, Any]:
 
 
 class Keeper:
+    """With several ranks, only rank 0 touches the folder."""
+
     def __init__(
         self,
         out: folder.Folder,
+        job: Job,
         settings: dict[str, Any],
         every: float,
         *,
@@ -55,62 +63,61 @@ class Keeper:
     ) -> None:
         if resume and overwrite:
             raise InputError("Give --resume or --overwrite, not both.")
-        self.settings = settings
+        self.path, self.ranks, self.settings = Path(out), job.ranks, settings
         self.every = positive_number("The seconds between checkpoints", every, or_zero=True)
-        self.path = folder.claim(out, overwrite=resume or overwrite, hint="--resume or ")
-        self.choice: Choice | None = None
-        """That of the run which is being resumed."""
         self._saved: dict[str, Array] = {}
         self._stale = overwrite
         self._due = 0.0
-        self._signal: int | None = None
-        if resume and any((self.path / name).exists() for name in folder.FILES):
-            self._load()
+        self._signal = 0
+        self.choice: Choice | None = None
+        """That of the run which is being resumed."""
+        if record := self.ranks.on_leader(lambda: self._open(resume)):
+            trials = tuple(Trial(*trial) for trial in record["trials"])
+            self.choice = Choice(
+                Setting(**record["setting"]), record["step_rule"], record["bytes_tuning"], trials
+            )
 
     @contextmanager
     def guarding(self, driver: Driver, choice: Choice) -> Iterator[Callable[[], None]]:
         """Take up where the checkpoint ends. Yields what the driver calls between rounds."""
 
         def between_rounds() -> None:
-            if self._signal or time.monotonic() >= self._due:
+            due = self.ranks.leads and time.monotonic() >= self._due
+            signalled, due = self.ranks.total(np.array([self._signal, due]))
+            if signalled or due:
                 self._save(driver, choice)
-            if self._signal:
-                stop = Terminated if self._signal == signal.SIGTERM else KeyboardInterrupt
+            if signalled:
+                stop = KeyboardInterrupt if self._signal == signal.SIGINT else Terminated
                 raise stop(f"Saved after round {driver.engine.rounds:,}. Continue with --resume.")
 
-        if self._saved:
+        if self.choice:
             self._restore(driver)
         with self._noting_signals():
             yield between_rounds
             self._save(driver, choice)
 
     def finish(self, result: Result, job: Job) -> Result:
+        def write() -> None:
+            folder.save_run(self.path, result, job.problem, self.settings | vars(job.budget))
+            write_report(self.path, {result.method: [result]}, printable=False)
+
         result = with_bound(result, job)
-        folder.save_run(self.path, result, job.problem, self.settings | vars(job.budget))
-        write_report(self.path, {result.method: [result]}, printable=False)
+        self.ranks.on_leader(write)
         return result
 
-    def _load(self) -> None:
-        if (self.path / folder.RECORD).exists():
-            folder.read_record(self.path)  # A newer release's files must not be written over.
-        self._saved, record = storage.read_arrays(self.path / folder.CHECKPOINT)
-        then, now = record["settings"], self.settings
-        changes = [
-            f"the {name} differs"
-            if name in _CHECKSUMS
-            else f"{name} was {then.get(name)}, and is {now.get(name)}"
-            for name in then | now
-            if then.get(name) != now.get(name)
-        ]
-        if changes:
-            raise InputError(f"{self.path} holds a different run: {'; '.join(changes)}.")
-        trials = tuple(Trial(*trial) for trial in record["trials"])
-        self.choice = Choice(
-            Setting(**record["setting"]), record["step_rule"], record["bytes_tuning"], trials
-        )
+    def _open(self, resume: bool) -> dict[str, Any] | None:
+        folder.claim(self.path, overwrite=resume or self._stale, hint="--resume or ")
+        if not (resume and any((self.path / name).exists() for name in folder.FILES)):
+            return None
+        self._saved, record = folder.read_checkpoint(self.path, self.settings)
+        return record
 
     def _restore(self, driver: Driver) -> None:
-        saved, self._saved = self._saved, {}
+        shares: list[dict[str, Array]] = [{} for _ in range(self.ranks.size)]
+        for name, array in self._saved.items():
+            rank, _, key = name.partition(".")
+            shares[int(rank)][key] = array
+        saved, self._saved = self.ranks.deal(shares), {}
         driver.engine.restore(saved)
         if driver.engine.rounds > driver.last_round:
             done = f"{driver.engine.rounds:,} rounds, more than the budget of {driver.last_round:,}"
@@ -119,17 +126,21 @@ class Keeper:
         driver.recorder.restore({name: saved[_HISTORY + name] for name in order})
 
     def _save(self, driver: Driver, choice: Choice) -> None:
+        def write() -> None:
+            arrays = {f"{r}.{name}": own[name] for r, own in enumerate(each) for name in own}
+            record = vars(choice) | {"setting": vars(choice.setting), "settings": self.settings}
+            storage.write_arrays(self.path / folder.CHECKPOINT, arrays, record)
+            for name in set(folder.FILES) - {folder.CHECKPOINT} if self._stale else ():
+                (self.path / name).unlink(missing_ok=True)
+
         started = time.monotonic()
         history = driver.recorder.traces(driver.running)
-        arrays = driver.engine.snapshot() | {_HISTORY + n: own[:, 0] for n, own in history.items()}
-        arrays["columns"] = np.frombuffer(" ".join(history).encode(), np.uint8)
-        record = vars(choice) | {"setting": vars(choice.setting), "settings": self.settings}
-        storage.write_arrays(self.path / folder.CHECKPOINT, arrays, record)
-        if self._stale:
-            for name in set(folder.FILES) - {folder.CHECKPOINT}:
-                (self.path / name).unlink(missing_ok=True)
-            self._stale = False
-        took = time.monotonic() - started
+        state = driver.engine.snapshot() | {_HISTORY + n: own[:, 0] for n, own in history.items()}
+        each = self.ranks.collect(
+            state | {"columns": np.frombuffer(" ".join(history).encode(), np.uint8)}
+        )
+        self.ranks.on_leader(write)
+        self._stale, took = False, time.monotonic() - started
         self._due = started + took + (self.every and max(self.every, _PATIENCE * took))
 
     @contextmanager

@@ -66,7 +66,9 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
             clients = len(sources)
         options = {"l2": self.l2, "intercept": self.fit_intercept, "scale": self.scale}
         problem = Preparation(model=model, clients=clients, seed=seed, **options).problem(sources)  # type: ignore[arg-type]
-        self.result_ = run(problem, self.method, step=self.step, epochs=self.epochs, seed=seed)
+        self.result_ = run(
+            problem, self.method, step=self.step, epochs=self.epochs, seed=seed, distributed=False
+        )
         if self.result_.status == "diverged":
             raise InputError(f"The run diverged with the step {self.result_.step:.6g}.")
         if self.result_.status == "budget" and self.epochs is None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
+from thinwire.distributed.launch import current_ranks
 from thinwire.engines.budget import Budget
 from thinwire.engines.driver import Watcher
 from thinwire.errors import InputError, unknown, whole_number
@@ -42,6 +43,7 @@ def run(
     overwrite: bool = False,
     checkpoint_every: float = 10.0,
     callback: Callable[[dict[str, float]], object] | None = None,
+    distributed: bool | None = None,
     progress: bool = False,
 ) -> Result:
     """Train one model. A run that diverges is a result with that status, not an error.
@@ -65,17 +67,25 @@ def run(
         overwrite: Replace the run in `out`.
         checkpoint_every: The seconds between checkpoints.
         callback: Gets each epoch's row of the history, as a dict.
+        distributed: Whether all ranks run this together. By default they do, under torchrun.
         progress: Show a progress bar on a terminal.
     """
     started = time.perf_counter()
     given = {"step": step, "local_step": local_step, "momentum": momentum, "alpha": alpha}
     asked = {name: value(own, f"The {name.replace('_', ' ')}") for name, own in given.items()}
     method = fitted(method, problem, numbers_given=(asked["step"], momentum) != (None, None))
-    job = Job(as_problem(problem), method, Budget(epochs, rounds, target), seed, gap)
+    ranks = current_ranks(distributed)
+    job = Job(as_problem(problem), method, Budget(epochs, rounds, target), seed, gap, ranks)
     if iterate not in ("last", "drawn"):
         raise unknown("iterate", iterate, ["last", "drawn"])
     if out is None and (resume or overwrite):
         raise InputError("--resume and --overwrite need the run's folder: give --out.")
+    if ranks.size > 1:
+        switches = {"gap": gap, "out": out is not None, "resume": resume}
+        ranks.check_alike(
+            settings_of(job, {**asked, "iterate": iterate, **switches, **vars(job.budget)})
+        )
+        progress, callback = progress and ranks.leads, callback if ranks.leads else None
     steps = Steps(job, "nonconvex" if iterate == "drawn" else None)
     setting = steps.setting(**asked)
     job.room([setting])
@@ -83,7 +93,7 @@ def run(
     keeper = None
     if out is not None:
         settings = settings_of(job, {**asked, "iterate": iterate})
-        keeper = Keeper(out, settings, checkpoint_every, resume=resume, overwrite=overwrite)
+        keeper = Keeper(out, job, settings, checkpoint_every, resume=resume, overwrite=overwrite)
     with progress_bar("Finding a step", progress) as bar:
         choice = (keeper and keeper.choice) or choose(job, setting, steps.rule, bar.part())
     if iterate == "drawn":

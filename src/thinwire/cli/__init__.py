@@ -10,9 +10,10 @@ from typing import NoReturn
 
 from thinwire.cli.commands import app
 from thinwire.cli.config import with_config
-from thinwire.errors import InputError
+from thinwire.errors import InputError, RankLost
 
 BAD_INPUT = 2
+RANK_LOST = 3
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -21,9 +22,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has λ.
     try:
-        sys.exit(
-            app(with_config(sys.argv[1:] if arguments is None else arguments), exit_on_error=False)
-        )
+        words = with_config(sys.argv[1:] if arguments is None else arguments)
+        if words[:1] != ["run"] and "TORCHELASTIC_RUN_ID" in os.environ:
+            raise InputError("Only `thinwire run` works across ranks. Start this without torchrun.")
+        sys.exit(app(words, exit_on_error=False))
+    except RankLost as error:
+        print(f"thinwire: {error}", file=sys.stderr, flush=True)
+        os._exit(RANK_LOST)  # Closing the process group in order would wait for the dead.
     except CycloptsError:  # Already printed.
         sys.exit(BAD_INPUT)
     except (InputError, MemoryError) as error:

@@ -60,12 +60,15 @@ def run(
     """Train one model."""
     from thinwire import training
     from thinwire.cli import inputs, printing
+    from thinwire.distributed.launch import current_ranks
 
     method = inputs.build_method(recipe)
     problem = inputs.build_problem(data, source, budget.seed)
     result = training.run(
         problem, method, **vars(steps), **vars(budget), **vars(folder), progress=True
     )
+    if not current_ranks().leads:
+        return 0
     if json:
         printing.print_json(result.summary())
     else:

@@ -8,6 +8,7 @@ from pathlib import Path
 from thinwire.cli.options import DataOptions, MethodOptions
 from thinwire.cli.plugins import names_code, resolve
 from thinwire.compressors.specs import compressor
+from thinwire.distributed.launch import current_ranks, prepared
 from thinwire.errors import InputError, need_torch, unknown
 from thinwire.methods import assembly
 from thinwire.methods.catalogue import CATALOGUE
@@ -97,4 +98,4 @@ def build_problem(sources: Sequence[str], options: DataOptions, seed: int) -> Pr
         raise InputError(
             "Folders of images, --device and --augment are for networks: give --model cnn, say."
         )
-    return replace(preparation, model=model).problem(sources)
+    return prepared(replace(preparation, model=model), sources, current_ranks())

@@ -14,9 +14,12 @@ from thinwire.arrays import Array
 from thinwire.cli.plugins import resolve_function
 from thinwire.data.schema import Schema
 from thinwire.data.splits import held_rows, split_rows
+from thinwire.distributed.launch import across_ranks, agreed, current_ranks, together
 from thinwire.errors import InputError
 from thinwire.preparation import DEFAULT_CLIENTS, Preparation
+from thinwire.problems import base
 from thinwire.problems.predictor import Predictor
+from thinwire.ranks import ALONE, Ranks
 from thinwire.torch import Images, Problem, cnn, flip_and_shift, load_images, resnet18
 from thinwire.torch.images import read_images
 from thinwire.torch.rows import seeded
@@ -27,13 +30,19 @@ _BATCH = 256
 
 def build_problem(
     sources: Sequence[str], name: str, options: Preparation, device: str | None, augment: bool
-) -> Problem:
+) -> base.Problem:
     if options.kappa or options.nonconvex:
         raise InputError("A network takes --l2, but not --kappa or --nonconvex.")
     of_images = all(Path(own).is_dir() or own.endswith(".npz") for own in sources)
     if not of_images and (name in BUILT_IN or augment):
         raise InputError(f"{name} needs images here: an .npz file, or a folder of them.")
-    clients, test, description = (_images if of_images else _rows)(sources, options)
+    ranks = current_ranks()
+    if apart := ranks.size > 1 and len(sources) > 1:
+        ranks.check_alike({"files": len(sources)} | options.settings())
+        sources = [sources[client] for client in ranks.share_of(len(sources))]
+        options = replace(options, test=options.test if ranks.leads else None)
+    read = _images if of_images else _rows
+    clients, test, description = read(sources, options, ranks if apart else ALONE)
     description["model"], classes = name, description["classes"]
     problem = Problem(
         _network(name, description, options.seed),
@@ -47,7 +56,7 @@ def build_problem(
     )
     problem.name, problem.description = name, description
     problem.notes = description.pop("notes", [])
-    return problem
+    return across_ranks(problem) if apart else problem
 
 
 def scores(
@@ -106,41 +115,61 @@ def _network(name: str, description: dict[str, Any], seed: int) -> nn.Module:
     return network
 
 
-def _images(sources: Sequence[str], options: Preparation) -> tuple[list[Any], Any, dict[str, Any]]:
-    if options.label or options.drop or (len(sources) > 1 and (options.split or options.clients)):
-        raise InputError("Images have no columns, and each of several files is already a client.")
-    parts, tests = map(list, zip(*map(load_images, sources), strict=True))
-    tests = [load_images(options.test)[0]] if options.test else [own for own in tests if own]
-    if options.holdout:
-        cuts = [held_rows([part.labels], options.holdout, options.seed) for part in parts]
-        parts, tests = (
-            [p.take(cut[i]) for p, cut in zip(parts, cuts, strict=True)] for i in (0, 1)
-        )
-    if len({own.pixels.shape[1:] for own in parts + tests}) > 1:
+def _images(
+    sources: Sequence[str], options: Preparation, ranks: Ranks
+) -> tuple[list[Any], Any, dict[str, Any]]:
+    own_files = len(sources) > 1 or ranks.size > 1
+    parts, tests = together(ranks, lambda: _read_images(sources, options, own_files))
+    said = ranks.each(
+        lambda: [[own.pixels.shape[1:], np.unique(own.labels).tolist()] for own in parts + tests]
+    )
+    shapes, labels = zip(*(file for rank in said for file in rank), strict=True)
+    if len(set(map(tuple, shapes))) > 1:
         raise InputError("The images differ in size.")
-    classes = np.unique(np.concatenate([own.labels for own in parts + tests]))
+    classes = np.unique(np.concatenate(labels))
     parts, tests = (
-        [replace(own, labels=np.searchsorted(classes, own.labels)) for own in group]
+        [Images(own.pixels, np.searchsorted(classes, own.labels)) for own in group]
         for group in (parts, tests)
     )
-    if len(parts) == 1:
-        how = options.clients or DEFAULT_CLIENTS, options.split or "iid", options.seed
-        parts = list(map(parts[0].take, split_rows(parts[0].labels, *how, regression=False)))
+    if not own_files:
+        how = (
+            DEFAULT_CLIENTS if options.clients is None else options.clients,
+            options.split or "iid",
+        )
+        parts = list(
+            map(parts[0].take, split_rows(parts[0].labels, *how, options.seed, regression=False))
+        )
     test = (
-        Images(*(np.concatenate([getattr(own, n) for own in tests]) for n in ("pixels", "labels")))
+        Images(*map(np.concatenate, zip(*((own.pixels, own.labels) for own in tests), strict=True)))
         if tests
         else None
     )
-    return parts, test, {"classes": classes.tolist(), "shape": list(parts[0].pixels.shape[1:])}
+    return parts, test, {"classes": classes.tolist(), "shape": list(shapes[0])}
 
 
-def _rows(sources: Sequence[str], options: Preparation) -> tuple[list[Any], Any, dict[str, Any]]:
-    sites = options.read(sources, own_files=len(sources) > 1)
-    schema = options.agree(options.summaries(sites))
+def _read_images(
+    sources: Sequence[str], options: Preparation, own_files: bool
+) -> list[list[Images]]:
+    if options.label or options.drop or (own_files and (options.split or options.clients)):
+        raise InputError("Images have no columns, and each of several files is already a client.")
+    parts, tests = zip(*map(load_images, sources), strict=True)
+    if options.holdout:
+        cuts = [held_rows([part.labels], options.holdout, options.seed) for part in parts]
+        return [[part.take(cut[i]) for part, cut in zip(parts, cuts, strict=True)] for i in (0, 1)]
+    return [
+        list(parts),
+        [load_images(options.test)[0]] if options.test else list(filter(None, tests)),
+    ]
+
+
+def _rows(
+    sources: Sequence[str], options: Preparation, ranks: Ranks
+) -> tuple[list[Any], Any, dict[str, Any]]:
+    sites, schema, _ = agreed(options, sources, ranks)
     schema = replace(
         schema, scaling=replace(schema.scaling, intercept=False)
     )  # Layers have their own.
-    linear = options.build(sites, schema)
+    linear = together(ranks, lambda: options.build(sites, schema))
 
     def tensors(data: Any) -> tuple[Tensor, Tensor]:
         labels = (

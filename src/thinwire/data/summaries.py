@@ -38,6 +38,8 @@ def _labels(labels: Array, model: str | None, private: bool) -> Summary:
     fractional = are_fractional(values)
     few = len(values) <= (2 if fractional else MOST_INFERRED_CLASSES)
     named = model != "least-squares" and (text or few or bool(model) or not private)
+    if private and named and len(values) > max(MOST_INFERRED_CLASSES, len(labels) / LEAST_DISCLOSED):
+        raise InputError(f"The {len(labels):,} rows have {len(values):,} labels, which are too rare to be classes.")
     return {"text": text, "fractional": fractional, "values": values.tolist() if named else None}
 
 

@@ -59,29 +59,27 @@ class Driver:
                 engine.run_round()
 
     def _read(self, x: Array, *, last: bool = False) -> Reading:
-        """Gradient norm and accuracy cost more than an epoch, so they wait for a milestone."""
-        engine, problem = self.engine, self.engine.problem
+        engine, closing = self.engine, self.engine.problem.closing_bytes * last
         epochs, clients = engine.rounds / engine.plan.rounds_per_epoch, len(engine.plan.weights)
-        # The gradient comes first: a problem may learn its loss on the way.
-        slope = (
-            np.linalg.norm(problem.gradient(x), axis=1)
-            if last or self._wants_gradient(epochs)
-            else None
-        )
-        metrics = {"loss": problem.loss(x)}
+        metrics = engine.measured(lambda: self._measure(x, epochs, last))
         if not engine.rounds and not np.isfinite(metrics["loss"]).all():
             raise InputError("The loss is not finite at the starting point.")
-        if self.best_loss is not None:
-            metrics["gap"] = metrics["loss"] - self.best_loss
-        if slope is not None:
-            metrics["grad_norm"] = slope
-        if last or is_milestone(epochs):
-            metrics |= problem.scores(x)
-        closing = problem.closing_bytes * last
         up, down = engine.traffic.up / clients + closing, engine.traffic.down / clients + closing
         return Reading(
             engine.rounds, epochs, up, down, metrics, engine.rounds / max(self.last_round, 1)
         )
+
+    def _measure(self, x: Array, epochs: float, last: bool) -> dict[str, Array]:
+        """Gradient norm and accuracy cost more than an epoch, so they wait for a milestone."""
+        problem = self.engine.problem
+        # The gradient comes first: a problem may learn its loss on the way.
+        gradient = problem.gradient(x) if last or self._wants_gradient(epochs) else None
+        metrics = {"loss": problem.loss(x)}
+        if self.best_loss is not None:
+            metrics["gap"] = metrics["loss"] - self.best_loss
+        if gradient is not None:
+            metrics["grad_norm"] = np.linalg.norm(gradient, axis=1)
+        return metrics | problem.scores(x) if last or is_milestone(epochs) else metrics
 
     def _wants_gradient(self, epochs: float) -> bool:
         problem, decides = self.engine.problem, not self.engine.method.tunes_itself
@@ -110,7 +108,7 @@ class Driver:
             going &= ~referee(reading, self.running, converged)
         if going.all():
             return False
-        x = self.engine.x
+        x = self.engine.final_x()
         final = self._read(x, last=True)
         traces = self.recorder.traces(self.running, final)
         for i in np.flatnonzero(~going).tolist():

@@ -32,9 +32,10 @@ def free_bytes() -> int:
     return int(min(psutil.virtual_memory().available, left))
 
 
-def lanes_that_fit(problem: Problem, method: Method, plan: Plan) -> int:
+def lanes_that_fit(problem: Problem, method: Method, plan: Plan, ranks: int = 1) -> int:
     """At least one, or else an error that gives the size and a cheaper choice."""
-    halves = ClientHalf.shapes(method, plan, problem), ServerHalf.shapes(method, plan)
+    held = -(-len(problem.sizes) // ranks)
+    halves = ClientHalf.shapes(method, plan, problem, held), ServerHalf.shapes(method, plan)
     floats = {"estimator": 0, "exchange": 0}
     for part, shapes in (item for half in halves for item in half.items()):
         owner = "estimator" if part in ("estimator", "rows") else "exchange"

@@ -16,8 +16,8 @@ class Traffic:
         self.known = np.zeros(len(plan.weights), np.int64)
         """With partial participation: after how many rounds each client last got the model."""
 
-    def count_replies(self, message: Message, clients: int) -> None:
-        self.up += message.nbytes * clients
+    def count_replies(self, nbytes: int, clients: int) -> None:
+        self.up += nbytes * clients
         self.replies += clients
 
     def count_broadcast(self, broadcast: Message, rounds: int) -> None:

@@ -42,12 +42,14 @@ class Roster:
 class Cohort:
     """Some clients, in ascending order. In one round, asking twice gives the same batch."""
 
-    def __init__(self, roster: Roster, clients: Array) -> None:
+    def __init__(self, roster: Roster, clients: Array, first_held: int = 0) -> None:
         self.roster = roster
         self.problem = roster.problem
         self.clients = clients
         consecutive = clients[-1] - clients[0] == len(clients) - 1
-        self.index = slice(clients[0], clients[-1] + 1) if consecutive else clients
+        places = clients - first_held
+        self.index = slice(places[0], places[-1] + 1) if consecutive else places
+        """Where they are in the state of the clients that this process holds."""
         self.sizes = self.problem.sizes[clients]
         self.first_rows = self.problem.first_rows[clients]
         self._kept: dict[object, Batch] = {}
@@ -62,7 +64,7 @@ class Cohort:
         self, batch: int | str | Amount, round: Round, how: str = "with-replacement"
     ) -> Batch:
         """A fresh batch of each client, weighted so that its gradient is ∇f_m on average."""
-        counts = self.roster.counts(batch)[self.index]
+        counts = self.roster.counts(batch)[self.clients]
         draw = (round.draws("sample").keys(), self.first_rows, self.sizes, counts)
         match how:
             case "with-replacement":

@@ -27,9 +27,7 @@ class Frame:
     @classmethod
     def agree(cls, summaries: Array, weights: Array, ridge: float) -> "Frame":
         """From each client's `Problem.column_summaries`. They, and the answer, go as bfloat16."""
-        means, magnitudes = _as_sent(summaries).swapaxes(0, 1)
-        answer = np.stack([weights @ means, magnitudes.max(axis=0)])
-        mean, magnitude = _as_sent(answer[None])[0]
+        mean, magnitude = pooled(summaries, weights)
         scale = (np.where(magnitude > 0, magnitude, 1) ** 2 + ridge) ** -0.5
         length = max(float(np.linalg.norm(scale * mean)), _MEAN_LENGTH)
         return cls(scale, scale * mean / length * np.sqrt(1 - _MEAN_LENGTH / length))
@@ -50,5 +48,11 @@ class Frame:
         return rows - np.vecdot(rows, self.u)[:, None] * self.u
 
 
-def _as_sent(vectors: Array) -> Array:
+def pooled(summaries: Array, weights: Array) -> Array:
+    """`[2, width]`: the server's answer."""
+    means, magnitudes = as_sent(summaries).swapaxes(0, 1)
+    return as_sent(np.stack([weights @ means, magnitudes.max(axis=0)])[None])[0]
+
+
+def as_sent(vectors: Array) -> Array:
     return Codec(BFloat16(), vectors.shape[2], Draws(0, "frame")).encode(vectors).decode()

@@ -24,16 +24,18 @@ class Proposal(NamedTuple):
 class ClientHalf:
     """All the clients that one process holds."""
 
-    def __init__(self, method: Method, plan: Plan, problem: Problem, start: Array) -> None:
+    def __init__(
+        self, method: Method, plan: Plan, problem: Problem, start: Array, clients: int
+    ) -> None:
         self.method = method
         self.state: dict[str, State] = {
             "downlink": method.downlink.start(start),
-            **allocate(self.shapes(method, plan, problem), start),
+            **allocate(self.shapes(method, plan, problem, clients), start),
         }
 
     @staticmethod
-    def shapes(method: Method, plan: Plan, problem: Problem) -> Shapes:
-        clients, rows = len(problem.sizes), int(problem.sizes.sum())
+    def shapes(method: Method, plan: Plan, problem: Problem, clients: int) -> Shapes:
+        rows = int(problem.sizes.sum())
         servers = method.exchange.server_state(plan)
         return {
             "estimator": vectors(method.estimator.client_state(plan), clients),

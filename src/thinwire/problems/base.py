@@ -105,6 +105,7 @@ class Problem(ABC):
             raise unknown("weighting", weights, ["rows", "uniform"])
         shares = sizes if weights == "rows" else np.ones(len(sizes))
         self.dimension = dimension
+        self.weighting = weights
         self.sizes = sizes
         self.first_rows: Array = np.cumsum(sizes) - sizes
         self.weights: Array = shares / shares.sum()
@@ -147,6 +148,13 @@ class Problem(ABC):
     def scores(self, x: Array) -> dict[str, Array]:
         """Those of `train_` and `test_accuracy` or `_r2` that apply, at each point of `x`."""
         return {}
+
+    def tallies(self, x: Array) -> dict[str, dict[str, Any]]:
+        """For each score, as JSON: the `rows`, and their `total` of hits or squared errors."""
+        return {}
+
+    def pool_with(self, total: Callable[[Array], Array]) -> None:  # noqa: B027
+        """Learn how to take the weighted sum of something over all who hold this problem's rows."""
 
     def site_scores(self, x: Array) -> dict[str, dict[str, float]]:
         """The rows that each site held out, and their score at `x[d]`."""

@@ -1,7 +1,7 @@
 """What all linear models share: their data, penalty, constants and optimum."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -16,6 +16,7 @@ from thinwire.errors import InputError, positive_number
 from thinwire.problems import losses, newton
 from thinwire.problems.base import Convexity, Optimum, Problem, Selection
 from thinwire.problems.linear_batch import LinearBatch, LinearModel
+from thinwire.problems.outline import pooled_scores
 from thinwire.problems.penalties import L2, Nonconvex, Penalty
 from thinwire.problems.predictor import Predictor
 from thinwire.problems.rows import Rows
@@ -99,8 +100,8 @@ class LinearProblem(Problem):
         """The targets that the loss takes."""
 
     @abstractmethod
-    def _score(self, batch: LinearBatch, x: Array) -> Array:
-        """`[lanes]`: how well `x[lanes, 1, d]` predicts the batch."""
+    def _score(self, batch: LinearBatch, x: Array) -> dict[str, Any]:
+        """The batch's entry in `tallies`, at `x[lanes, 1, d]`."""
 
     @property
     def floats_per_row(self) -> int:
@@ -120,11 +121,32 @@ class LinearProblem(Problem):
         return self._pooled.gradient(self._as_lanes(x)).reshape(np.shape(x))
 
     def scores(self, x: Array) -> dict[str, Array]:
-        points, shape = self._as_lanes(x), np.shape(x)[:-1]
         return {
-            f"{part}_{self.score_name}": self._score(batch, points).reshape(shape)[()]
-            for part, batch in self._scored.items()
+            n: own.reshape(np.shape(x)[:-1])[()]
+            for n, own in pooled_scores([self.tallies(x)]).items()
         }
+
+    def tallies(self, x: Array) -> dict[str, dict[str, Any]]:
+        points = self._as_lanes(x)
+        return {
+            f"{part}_{self.score_name}": self._score(own, points)
+            for part, own in self._scored.items()
+        }
+
+    def hessian_at(self, x: Array) -> Callable[[Array], Array]:
+        return self._pooled.hessian_at(x)
+
+    def rough_diagonal(self) -> Array:
+        """Of the Hessian."""
+        features = self.data.features
+        diagonal = self.row_loss.curvature_bound * ((features * features).T @ self._row_weights)
+        return np.tile(diagonal + 2 * self.penalty.strength, self._model.outputs)
+
+    def bounding_curvature(self, vector: Array) -> Array:
+        """The product with a `[width, width]` matrix whose largest eigenvalue is L."""
+        features = self.data.features
+        gram = features.T @ (self._row_weights * (features @ vector))
+        return self.row_loss.curvature_bound * gram + 2 * self.penalty.strength * vector
 
     def predict(self, x: Array, features: Any) -> Array:
         """The label or value that the model `x` gives each row of `features`."""
@@ -171,7 +193,7 @@ class LinearProblem(Problem):
         )
 
     def site_scores(self, x: Array) -> dict[str, dict[str, float]]:
-        scores = {}
+        scores, name = {}, f"test_{self.score_name}"
         for site, rows in self.test_sites.items():
             assert self.test is not None
             batch = self._as_one_client(
@@ -179,8 +201,8 @@ class LinearProblem(Problem):
                 self._encode(self.test.labels)[rows],
                 np.ones(len(rows)),
             )
-            score = float(self._score(batch, self._as_lanes(x))[0])
-            scores[site] = {"test_rows": len(rows), f"test_{self.score_name}": score}
+            score = pooled_scores([{name: self._score(batch, self._as_lanes(x))}])[name]
+            scores[site] = {"test_rows": len(rows), name: score.item()}
         return scores
 
     @cached_property
@@ -228,12 +250,7 @@ class LinearProblem(Problem):
     def optimum(self) -> Optimum:
         if not self.has_optimum:
             return super().optimum
-        features = self.data.features
-        squares = (features * features).T @ self._row_weights
-        diagonal = self.row_loss.curvature_bound * squares + 2 * self.penalty.strength
-        return newton.minimise(
-            self, self._pooled.hessian_at, np.tile(diagonal, self._model.outputs)
-        )
+        return newton.minimise(self, self.hessian_at, self.rough_diagonal())
 
     @cached_property
     def _loss_smoothness(self) -> float:

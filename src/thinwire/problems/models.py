@@ -1,6 +1,7 @@
 """The linear models: logistic regression, softmax and least squares."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -28,11 +29,11 @@ class Classifier(LinearProblem):
             numbers, len(self.classes)
         )
 
-    def _score(self, batch: LinearBatch, x: Array) -> Array:
+    def _score(self, batch: LinearBatch, x: Array) -> dict[str, Any]:
         hits = np.zeros(len(x))
         for rows, scores in batch.score_blocks(x):
             hits += np.count_nonzero(self._choose(scores) == batch.targets[rows], axis=1)
-        return hits / len(batch.targets)
+        return {"rows": len(batch.targets), "total": hits.tolist()}
 
     def _choose(self, scores: Array) -> Array:
         """`[lanes, rows]`: the target of the likeliest class."""
@@ -130,11 +131,12 @@ class LeastSquares(LinearProblem):
     def _encode(self, labels: Array) -> Array:
         return labels.astype(np.float64)
 
-    def _score(self, batch: LinearBatch, x: Array) -> Array:
+    def _score(self, batch: LinearBatch, x: Array) -> dict[str, Any]:
         squares = np.zeros(len(x))
         for rows, scores in batch.score_blocks(x):
             squares += ((scores[:, 0] - batch.targets[rows]) ** 2).sum(axis=1)
-        return 1 - squares / (len(batch.targets) * batch.targets.var() or np.nan)
+        targets = [[len(batch.targets)], [batch.targets.mean()], [batch.targets.std()]]
+        return {"rows": len(batch.targets), "total": squares.tolist(), "targets": targets}
 
 
 MODELS: dict[str, type[LinearProblem]] = {

@@ -1,5 +1,7 @@
 """Eigenvalues of Aᵀ·diag(w)·A."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
@@ -13,17 +15,22 @@ def squared_row_norms(matrix: Matrix) -> Array:
 
 def largest_eigenvalue(matrix: Matrix, weights: Array) -> float:
     """From products with A alone."""
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
     trace = float(weights @ squared_row_norms(matrix))
     if trace == 0 or min(matrix.shape) == 1:
         return trace
-    width, transposed, shares = matrix.shape[1], matrix.T, weights / trace
-    gram = LinearOperator(
-        (width, width), lambda v: transposed @ (shares * (matrix @ v)), dtype=float
-    )
+    transposed, shares = matrix.T, weights / trace
+    return trace * largest_of(lambda v: transposed @ (shares * (matrix @ v)), matrix.shape[1])
+
+
+def largest_of(times: Callable[[Array], Array], width: int) -> float:
+    """That of a symmetric matrix, given its product with a vector."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    if width == 1:
+        return float(times(np.ones(1))[0])
     start = np.random.default_rng(0).standard_normal(width)
-    return trace * float(eigsh(gram, k=1, v0=start, tol=1e-10, return_eigenvectors=False)[0])
+    matrix = LinearOperator((width, width), times, dtype=float)
+    return float(eigsh(matrix, k=1, v0=start, tol=1e-10, return_eigenvectors=False)[0])
 
 
 def smallest_eigenvalues(matrix: Matrix, weights: Array) -> tuple[float, float]:

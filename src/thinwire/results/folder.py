@@ -14,6 +14,7 @@ from thinwire.data.schema import Schema
 from thinwire.errors import InputError
 from thinwire.problems.base import Problem
 from thinwire.problems.predictor import Predictor
+from thinwire.ranks import differences
 from thinwire.results import storage
 from thinwire.results.result import About, Result, Trial
 from thinwire.results.spreadsheets import as_csv
@@ -71,6 +72,18 @@ def read_record(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} holds no finished run.{unfinished}")
     with storage.reading(path / RECORD):
         return storage.checked_format(json.loads((path / RECORD).read_bytes()), path / RECORD)
+
+
+def read_checkpoint(
+    path: Path, settings: Mapping[str, Any]
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    """Unless it belongs to a run with other settings."""
+    if (path / RECORD).exists():
+        read_record(path)  # A newer release's files must not be written over.
+    arrays, record = storage.read_arrays(path / CHECKPOINT)
+    if changes := differences(record["settings"], settings, "was {}, and is {}"):
+        raise InputError(f"{path} holds a different run: {changes}.")
+    return arrays, record
 
 
 def open_run(folder: Folder) -> Result:

@@ -1,6 +1,6 @@
 """Measuring a network in eval mode, with normalisation statistics that belong to its weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -24,13 +24,15 @@ class _Known:
 
 
 class Evaluator:
-    """One pass gives the loss and the accuracy, so recent points are remembered."""
+    """One pass gives the loss and the hits, so recent points are remembered."""
 
     def __init__(self, passes: Passes, clients: Sequence[Any], weights: Array, test: Any) -> None:
         self.passes = passes
         self.flat = passes.flat
         self.clients = list(zip(clients, weights.tolist(), strict=True))
         self.test = test
+        self.pool: Callable[[Array], Array] = lambda own: own
+        """Takes the mean over ranks."""
         self._known: dict[int, _Known] = {}
 
     def values(self, point: Array) -> dict[str, float]:
@@ -70,7 +72,8 @@ class Evaluator:
                     self.passes.run(dataset, piece, 1.0, "score")
                     for total, buffer in zip(totals, self.flat.statistics, strict=True):
                         total += weight * len(piece) / len(rows) * buffer
-        return totals
+        pooled = torch.from_numpy(self.pool(on_host(torch.cat(totals)))).to(totals[0])
+        return list(pooled.split(list(map(len, totals))))
 
     def _measure(
         self, purpose: Literal["slope", "score"], *, with_test: bool = True
@@ -81,8 +84,8 @@ class Evaluator:
             ]
             values = {"loss": sum(float(loss) for loss, _ in sums)}
             if hits := [float(own) for _, own in sums if own is not None]:
-                values["train_accuracy"] = sum(hits) / sum(len(own) for own, _ in self.clients)
+                values["train_accuracy"] = sum(hits)
                 if self.test is not None and with_test:
                     _, right = self.passes.run(self.test, np.arange(len(self.test)), 1.0, "score")
-                    values["test_accuracy"] = float(right or 0) / len(self.test)
+                    values["test_accuracy"] = float(right or 0)
         return values

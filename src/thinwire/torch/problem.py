@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from thinwire.arrays import Array, checksum, on_host
 from thinwire.errors import InputError, positive_number, unknown
 from thinwire.problems.looped import LoopedProblem
+from thinwire.problems.outline import pooled_scores
 from thinwire.problems.penalties import L2
 from thinwire.torch.evaluation import Evaluator
 from thinwire.torch.flat import FlatModule
@@ -91,11 +92,24 @@ class Problem(LoopedProblem):
         return self._each(x, lambda own: self._evaluator.gradient(own) + self.penalty.gradient(own))
 
     def scores(self, x: Array) -> dict[str, Array]:
+        return {
+            n: own.reshape(np.shape(x)[:-1])[()]
+            for n, own in pooled_scores([self.tallies(x)]).items()
+        }
+
+    def tallies(self, x: Array) -> dict[str, dict[str, Any]]:
+        rows = {"train_accuracy": int(self.sizes.sum()), "test_accuracy": len(self.test or ())}
         values = [
             self._evaluator.values(point) for point in self.as_points(x).reshape(-1, self.dimension)
         ]
-        names = [name for name in values[0] if name != "loss"]
-        return {n: np.reshape([own[n] for own in values], np.shape(x)[:-1])[()] for n in names}
+        return {
+            n: {"rows": rows[n], "total": [own[n] for own in values]}
+            for n in rows
+            if n in values[0]
+        }
+
+    def pool_with(self, total: Callable[[Array], Array]) -> None:
+        self._evaluator.pool = total
 
     def model(self, x: Array) -> nn.Module:
         """An ordinary module, in eval mode."""

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+from thinwire.distributed.launch import make_engine
 from thinwire.engines.budget import NETWORK_EPOCHS, Budget
 from thinwire.engines.driver import Driver, Referee, Watcher
 from thinwire.engines.memory import lanes_that_fit
-from thinwire.engines.simulator import Simulator
 from thinwire.errors import InputError
 from thinwire.methods.lanes import Setting
 from thinwire.methods.method import Method
 from thinwire.methods.plan import Plan
 from thinwire.problems.base import Problem
+from thinwire.ranks import ALONE, Ranks
 from thinwire.results.result import Result
 
 
@@ -22,6 +24,7 @@ class Job:
     budget: Budget
     seed: int = 0
     gap: bool = False
+    ranks: Ranks = ALONE
 
     def __post_init__(self) -> None:
         if self.problem.is_network and not self.budget.is_fixed:
@@ -58,11 +61,14 @@ class Job:
 
     def room(self, settings: Sequence[Setting]) -> int:
         """How many lanes fit in memory. Settings that cannot run are refused here."""
-        return lanes_that_fit(self.problem, self.method, self.plan(settings))
+        fit = partial(
+            lanes_that_fit, self.problem, self.method, self.plan(settings), self.ranks.size
+        )
+        return min(self.ranks.each(fit))
 
     def driver(self, settings: Sequence[Setting]) -> Driver:
         self.room(settings)
-        engine = Simulator(self.problem, self.method, self.plan(settings))
+        engine = make_engine(self.problem, self.method, self.plan(settings), self.ranks)
         return Driver(engine, self.budget, gap=self.gap)
 
     def run(

@@ -1,0 +1,146 @@
+"""The communication hook."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributed import GradBucket  # type: ignore[attr-defined]
+from torch.nn.parallel import DistributedDataParallel
+
+import thinwire.torch  # noqa: F401  (Teaches the compressors to take tensors.)
+from thinwire.arrays import State
+from thinwire.compressors.base import Compressor
+from thinwire.ddp.segments import Layout
+from thinwire.ddp.transfer import Transfer
+from thinwire.distributed.group import Group
+from thinwire.errors import InputError, unknown, whole_number
+from thinwire.methods.assembly import method
+from thinwire.methods.lanes import Setting
+from thinwire.ranks import differences
+
+_RULES = ("diana", "direct", "ef21")
+
+
+def register(
+    model: DistributedDataParallel,
+    compressor: str | Compressor = "rotated:2",
+    *,
+    exchange: str = "diana",
+    alpha: float | None = None,
+    scaler: Any = None,
+    seed: int = 0,
+) -> "Hook":
+    """Compress the gradients of `model`. Call it on every rank, before the first backward pass.
+
+    Args:
+        model: Wrapped in DistributedDataParallel.
+        compressor: A name such as `rotated:1` or `top-k:1%`.
+        exchange: `diana`, `direct` or `ef21`.
+        alpha: The rate at which DIANA's shifts learn; 0.1, or 1/(1 + ω) if that is less.
+        scaler: Your GradScaler, so that the shifts stay right when its scale changes.
+        seed: Fixes the compressor's draws. The same on every rank.
+    """
+    if not isinstance(model, DistributedDataParallel):
+        raise InputError(f"register takes a DistributedDataParallel, not a {type(model).__name__}.")
+    if exchange not in _RULES:
+        raise unknown("exchange rule", exchange, _RULES)
+    parts = method(exchange=exchange, compressor=compressor)
+    parts.check(Setting(alpha=alpha))
+    if any(getattr(layer, "sparse", False) is True for layer in model.modules()):
+        raise InputError("The hook needs dense gradients: make the embeddings with sparse=False.")
+    if getattr(model, "skip_all_reduce_unused_params", False):
+        raise InputError(
+            "The hook needs every bucket, so skip_all_reduce_unused_params must be off."
+        )
+    ranks = Group(model.process_group, next(model.parameters()).device)
+    layout = Layout(
+        parts.exchange,
+        parts.compressor,
+        alpha,
+        whole_number("The seed", seed, least=0),
+        ranks.rank,
+        ranks.size,
+    )
+    hook = Hook(model, ranks, layout, scaler)
+    model.register_comm_hook(hook, _reduce)
+    return hook
+
+
+class Hook:
+    """`bytes_sent` is what this rank has sent so far, and `steps` how often."""
+
+    def __init__(
+        self, model: DistributedDataParallel, ranks: Group, layout: Layout, scaler: Any
+    ) -> None:
+        self.bytes_sent = self.steps = 0
+        self._ranks, self._scaler = ranks, scaler
+        named = {n: p for n, p in model.module.named_parameters() if p.requires_grad}
+        if any(parameter.is_complex() for parameter in named.values()):
+            raise InputError("The hook takes real parameters, not complex ones.")
+        self._settings = {name: str(value) for name, value in vars(layout).items()}
+        shared = {name: value for name, value in self._settings.items() if name != "rank"}
+        ranks.check_alike(shared | {"scaler": scaler is not None})
+        self._segments = {id(named[name]): own for name, own in layout.segments(named).items()}
+        self._transfers: list[Transfer] = []
+        self._aggregated = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """This rank's state. Every rank saves and loads its own."""
+        shifts = {name: torch.as_tensor(state[key]).clone() for name, state, key in self._shifts()}
+        counts = {"steps": self.steps, "bytes_sent": self.bytes_sent}
+        return {"settings": dict(self._settings), "shifts": shifts, **counts}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        if changes := differences(saved["settings"], self._settings, "was {}, and is {}"):
+            raise InputError(f"That is another hook's state: {changes}. Each rank needs its own.")
+        shapes = {name: tuple(state[key].shape) for name, state, key in self._shifts()}
+        if shapes != {name: tuple(shift.shape) for name, shift in saved["shifts"].items()}:
+            raise InputError("That is the state of a hook on another model.")
+        for name, state, key in self._shifts():
+            torch.as_tensor(state[key]).copy_(saved["shifts"][name])
+        self.steps, self.bytes_sent = saved["steps"], saved["bytes_sent"]
+
+    def reduce(self, bucket: GradBucket) -> Any:
+        """Collectives start only here, so that all ranks start them in one order."""
+        if bucket.index() == 0:
+            self._transfers, self._aggregated = [], 0
+        buffer, scale = bucket.buffer(), self._scaler.get_scale() if self._scaler else 1.0
+        starts = [own.storage_offset() - buffer.storage_offset() for own in bucket.gradients()]
+        pairs = zip(starts, bucket.parameters(), strict=True)
+        places = [(int(at), segment) for at, own in pairs for segment in self._segments[id(own)]]
+        with np.errstate(all="ignore"):
+            self._transfers.append(
+                transfer := Transfer(self._ranks, buffer, places, self.steps, scale)
+            )
+            # A shard's way back starts one bucket later, while the backward pass goes on.
+            if transfer.sharded or bucket.is_last():
+                ready = len(self._transfers) - (not bucket.is_last())
+                for earlier in self._transfers[self._aggregated : ready]:
+                    earlier.aggregate()
+                self._aggregated = ready
+            if bucket.is_last():
+                self._end_step()
+        return transfer.future
+
+    def _end_step(self) -> None:
+        transfers, self._transfers = self._transfers, []
+        for transfer in transfers:
+            transfer.finish()
+            self.bytes_sent += transfer.nbytes
+        if all(transfer.finite for transfer in transfers):
+            for commit in (commit for transfer in transfers for commit in transfer.commits):
+                commit()
+        self.steps += 1
+
+    def _shifts(self) -> Iterator[tuple[str, State, str]]:
+        for segment in (segment for own in self._segments.values() for segment in own):
+            for way, channel in (("up", segment.up), ("down", segment.down)):
+                for end, state in channel.state.items() if channel else ():
+                    yield from ((f"{segment.name}.{way}.{end}", state, key) for key in state)
+
+
+def _reduce(hook: Hook, bucket: GradBucket) -> torch.futures.Future[Tensor]:
+    # DDP checks the name and the annotation of `bucket`, and the return annotation.
+    return hook.reduce(bucket)

@@ -1,0 +1,1 @@
+"""Running across the ranks of torch.distributed."""
