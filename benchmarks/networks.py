@@ -25,7 +25,7 @@ def accuracy() -> None:
         for seed in range(3):
             torch.manual_seed(seed)
             problem = tw.torch.Problem(tw.torch.cnn(), cross_entropy, clients, test=test)
-            runs.append(tw.run(problem, tw.method(compressor=compressor), epochs=10, seed=seed))
+            runs.append(tw.run(problem, tw.method(compressor=compressor), epochs=5, seed=seed))
         scores = [run.test_accuracy for run in runs]
         each = ", ".join(f"{score:.1%}" for score in scores)
         print_row(

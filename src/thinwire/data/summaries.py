@@ -8,6 +8,7 @@ from thinwire.arrays import Array
 from thinwire.data.dataset import Dataset, are_fractional
 from thinwire.data.moments import Moments
 from thinwire.data.scaling import largest_magnitudes
+from thinwire.errors import InputError
 
 if TYPE_CHECKING:
     from thinwire.data.tables import Table
@@ -38,8 +39,14 @@ def _labels(labels: Array, model: str | None, private: bool) -> Summary:
     fractional = are_fractional(values)
     few = len(values) <= (2 if fractional else MOST_INFERRED_CLASSES)
     named = model != "least-squares" and (text or few or bool(model) or not private)
-    if private and named and len(values) > max(MOST_INFERRED_CLASSES, len(labels) / LEAST_DISCLOSED):
-        raise InputError(f"The {len(labels):,} rows have {len(values):,} labels, which are too rare to be classes.")
+    if (
+        private
+        and named
+        and len(values) > max(MOST_INFERRED_CLASSES, len(labels) / LEAST_DISCLOSED)
+    ):
+        raise InputError(
+            f"The {len(labels):,} rows have {len(values):,} labels: too many for classes."
+        )
     return {"text": text, "fractional": fractional, "values": values.tolist() if named else None}
 
 
@@ -51,9 +58,10 @@ def _columns(table: "Table", least: int) -> Summary:
             columns[str(name)] = {"moments": [own.tolist() for own in Moments.of(cells[:, None])]}
             continue
         counts = column.value_counts()
+        named = (counts >= least) | (counts.index == "")
         columns[str(name)] = {
-            "categories": sorted(counts.index[counts >= least]),
-            "undisclosed": int((counts < least).sum()),
+            "categories": sorted(counts.index[named]),
+            "undisclosed": int((~named).sum()),
             "filled": int((cells != "").sum()),
         }
     return columns

@@ -133,11 +133,7 @@ class Driver:
             numbers |= {name: _finite(engine.tuned(name)[i]) for name in ("step", "momentum")}
         return Result(
             status=status,
-            method=engine.method.name,
-            compressor=str(engine.method.compressor),
-            downlink=str(engine.method.downlink),
-            server=str(engine.method.server),
-            schedule=str(engine.method.schedule),
+            **engine.method.names(),
             seed=plan.seed,
             **numbers,
             rounds=final.rounds,

@@ -82,7 +82,8 @@ def _least_gradient(job: Job, watch: Watcher | None = None) -> Result:
     """Near a stationary point the loss cannot tell the steps apart, so no lane is dropped."""
     steps = Steps(job)
     runs = job.run([steps.setting(TimesTheory(2.0**k)) for k in range(-7, 17)], watch)
-    healthy = [run for run in runs if run.status != "diverged"]
+    # A huge step also finds a small gradient, far out where the bounded penalty is flat.
+    healthy = [run for run in runs if run.trace["loss"][-1] <= run.trace["loss"][0]]
     return won_against(min(healthy, key=lambda run: run.grad_norm or 0.0), runs)
 
 

@@ -138,6 +138,11 @@ class Method:
             "weight_decay": self.weight_decay or None,
         }
 
+    def names(self) -> dict[str, Any]:
+        """As a result has them."""
+        parts = ("compressor", "downlink", "server", "schedule")
+        return {"method": self.name} | {part: str(getattr(self, part)) for part in parts}
+
     def describe(self) -> str:
         words = [self.name, f"{self.compressor} up", f"{self.downlink} down"]
         words += [
@@ -176,7 +181,7 @@ class Method:
             setting = replace(
                 setting, alpha=setting.alpha or min(self.usual.alpha or 1, 1 / (1 + variance))
             )
-        if self.takes_local_step:
+        if self.takes_local_step and setting.local_step is None:
             drifting_little = 1 / (16 * self.local_steps(problem) * problem.curvature)
-            setting = replace(setting, local_step=setting.local_step or drifting_little)
+            setting = replace(setting, local_step=drifting_little)
         return setting

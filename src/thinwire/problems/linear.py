@@ -165,7 +165,7 @@ class LinearProblem(Problem):
         )
 
     def saved(self, x: Array) -> tuple[dict[str, Array], dict[str, Any]]:
-        return {"x": x}, {"x": ["x"], "schema": self.model(x).schema.to_json()}
+        return self.model(x).saved()
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {

@@ -43,6 +43,9 @@ class Predictor:
             raise InputError("Least squares predicts values, so it gives no probabilities.")
         return as_probabilities(self.scores(self.prepared(rows, decimal)))
 
+    def saved(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        return {"x": self.x}, {"x": ["x"], "schema": self.schema.to_json()}
+
     def in_own_units(self) -> tuple[Array, Array]:
         """The weights `[outputs, features]` and the intercepts, for rows that are not scaled."""
         scaling, width = self.schema.scaling, len(self.schema.scaling.scale)

@@ -33,7 +33,7 @@ class Images(Dataset[tuple[Tensor, Tensor]]):
 
     def __getitem__(self, rows: Any) -> tuple[Tensor, Tensor]:
         pixels = torch.tensor(self.pixels[rows]).movedim(-1, -3)
-        return (pixels - CENTRE) / SCALE, torch.tensor(self.labels[rows])
+        return (pixels - CENTRE) / SCALE, torch.tensor(self.labels[rows]).long()
 
     def take(self, rows: Array) -> "Images":
         return replace(self, pixels=self.pixels[rows], labels=self.labels[rows])

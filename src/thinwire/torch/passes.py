@@ -84,4 +84,6 @@ class Passes:
 def _are_class_scores(outputs: Any, targets: Any) -> bool:
     if not (isinstance(outputs, Tensor) and isinstance(targets, Tensor)) or outputs.ndim < 2:
         return False
-    return targets.dtype == torch.long and outputs.shape[:1] + outputs.shape[2:] == targets.shape
+    return (
+        not targets.is_floating_point() and outputs.shape[:1] + outputs.shape[2:] == targets.shape
+    )

@@ -1,0 +1,143 @@
+"""Compression for an existing Flower app: a strategy wrapper and a client mod."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from thinwire.errors import InputError, chance, whole_number
+from thinwire.flower.records import KEY, as_arrays, as_record, letter_of, memory_of
+from thinwire.lossy.letters import LOG, log_dropped
+from thinwire.lossy.updates import Arrays, Terms, UpdateServer, respond
+
+
+class Compressed(Strategy):
+    """Wraps a strategy, which goes on seeing whole models. Clients need `compression_mod`.
+
+    Args:
+        strategy: Such as FedAvg, FedAdam or FedProx.
+        compressor: For the clients' updates.
+        downlink: For the model's changes. By default the same.
+        alpha: The rate at which DIANA's shifts learn, or 1/(1 + ω) if that is less.
+        seed: Fixes the compressors' draws.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        compressor: str = "rotated:2",
+        *,
+        downlink: str | None = None,
+        alpha: float = 0.1,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(strategy, Strategy):
+            raise InputError("Compressed wraps a strategy from flwr.serverapp.strategy.")
+        terms = Terms(
+            str(compressor),
+            str(downlink or compressor),
+            chance("alpha", alpha),
+            whole_number("The seed", seed, least=0),
+        )
+        terms.method  # noqa: B018  (Refuses an unknown compressor now.)
+        self.strategy = strategy
+        self.server = UpdateServer(terms)
+        self._compressed: set[int] = set()
+
+    def summary(self) -> None:
+        LOG.info("Compressed with %s", self.server.terms.compressor)
+        self.strategy.summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self._compress(
+            self.strategy.configure_train(server_round, arrays, config, grid), arrays, grid
+        )
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self._compress(
+            self.strategy.configure_evaluate(server_round, arrays, config, grid), arrays, grid
+        )
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        return self.strategy.aggregate_train(server_round, list(filter(self._restore, replies)))
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return self.strategy.aggregate_evaluate(server_round, list(filter(self._restore, replies)))
+
+    def _compress(self, given: Iterable[Message], arrays: ArrayRecord, grid: Grid) -> list[Message]:
+        messages, self._compressed = list(given), set()
+        if (
+            not messages
+            or (exact := self.server.publish(as_arrays(arrays), set(grid.get_node_ids()))) is None
+        ):
+            return messages
+        record = as_record(exact)
+        for message in messages:
+            node, content = message.metadata.dst_node_id, message.content
+            for key in [key for key, own in content.array_records.items() if own is arrays][:1]:
+                letter = ConfigRecord(self.server.request(node) | {"key": key})
+                message.content = RecordDict({**content, key: record, KEY: letter})
+                self._compressed.add(node)
+        return messages
+
+    def _restore(self, reply: Message) -> bool:
+        """Put the whole model back into a reply, or say that it is to be dropped."""
+        if reply.has_error() or (node := reply.metadata.src_node_id) not in self._compressed:
+            return reply.has_error() or not letter_of(reply)
+        try:
+            if not (letter := letter_of(reply)):
+                raise InputError("it is not compressed. Has the ClientApp got compression_mod?")
+            key, arrays = _first_arrays(reply.content)
+            if key is None and "message" in letter:
+                raise InputError("it lacks its array record")
+            whole = self.server.accept(node, letter, arrays)
+        except InputError as error:
+            log_dropped(node, error)
+            return False
+        reply.content = _with(reply.content, key, whole)
+        return True
+
+
+def compression_mod(
+    message: Message, context: Context, call_next: Callable[[Message, Context], Message]
+) -> Message:
+    """The handler behind this mod gets, and returns, whole models."""
+    if not (request := letter_of(message)):
+        return call_next(message, context)
+    replies: list[Message] = []
+
+    def handle(model: Arrays) -> Arrays:
+        message.content = _with(message.content, request["key"], model)
+        replies.append(reply := call_next(message, context))
+        return {} if reply.has_error() else _first_arrays(reply.content)[1]
+
+    exact = as_arrays(message.content.array_records[request["key"]])
+    with memory_of(context) as memory:
+        letter, arrays = respond(memory, message.metadata.dst_node_id, request, exact, handle)
+    reply = replies[0] if replies else Message(RecordDict(), reply_to=message)
+    if not reply.has_error():
+        reply.content = _with(reply.content, next(iter(reply.content.array_records), None), arrays)
+        reply.content[KEY] = ConfigRecord(letter)
+    return reply
+
+
+def _first_arrays(content: RecordDict) -> tuple[str | None, Arrays]:
+    for key, record in content.array_records.items():
+        return key, as_arrays(record)
+    return None, {}
+
+
+def _with(content: RecordDict, key: str | None, arrays: Arrays) -> RecordDict:
+    """A copy with these arrays, and without our letter."""
+    records: dict[str, Any] = {name: own for name, own in content.items() if name != KEY}
+    return RecordDict(records if key is None else records | {key: as_record(arrays)})
