@@ -9,6 +9,8 @@ from hypothesis import settings
 import thinwire as tw
 from thinwire.cli import main
 
+os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "MPLBACKEND": "agg"}
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

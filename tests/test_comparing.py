@@ -161,3 +161,25 @@ def test_options_come_from_a_config_file_unless_they_are_given(cli, tmp_path):
     assert (found["method"], found["rounds"], found["step"]) == ("gd", 7, 0.25)
     config.write_text("epochs = ")
     assert "run.toml" in cli("run iris --config", config).err
+
+
+def test_a_config_file_gives_way_and_hides_no_typo(cli, tmp_path):
+    (config := tmp_path / "run.toml").write_text('data = "iris"\nepochs = 7')
+    assert "178 rows" in cli("run --config", config, "--rounds 2 wine").out
+    config.write_text("intercpt = false")
+    assert "intercpt is no switch" in cli("run iris --config", config).err
+
+
+def test_methods_that_differ_in_an_option_are_not_taken_for_seeds(cancer):
+    found = tw.sweep(cancer, [tw.method("sgd", batch=b) for b in (2, 16)], step=0.1, epochs=3)
+    assert found.best.loss == min(run.loss for run in found.runs)
+    assert [line.get_label() for line in found.plot().axes[0].lines] == [
+        "sgd, batch 2",
+        "sgd, batch 16",
+    ]
+
+
+def test_a_comparison_spares_the_runs_that_are_not_its_own(tmp_path):
+    tw.run(toys.problem(), epochs=2, out=tmp_path / "mine-seed-0")
+    tw.compare(toys.problem(), "gd", epochs=2, seeds=1, out=tmp_path)
+    assert tw.open_run(tmp_path / "mine-seed-0").rounds == 2

@@ -21,7 +21,6 @@ from test_tables import houses
 
 import thinwire as tw
 
-os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 pytest.importorskip("flwr")
 
 from flower_grid import LocalGrid

@@ -251,3 +251,32 @@ def test_a_users_function_builds_the_model_and_must_be_named_again(cli, tmp_path
 def test_an_unfit_model_is_refused(model, options, cause):
     with pytest.raises(tw.InputError, match=cause):
         tw.torch.Problem(model, F.cross_entropy, blobs(), **options)
+
+
+@pytest.mark.parametrize("loss", [nn.CrossEntropyLoss(torch.tensor([1.0, 20, 3])), F.cross_entropy])
+def test_pieces_respect_class_weights_and_padding(loss):
+    model, [(points, labels)] = mlp(), blobs(clients=1)
+    labels[:12] = -100
+    problem = tw.torch.Problem(model, loss, [(points, labels)], piece=5)
+    assert problem.loss(problem.start()) == pytest.approx(loss(model(points), labels).item())
+    hits = (model(points).argmax(1) == labels)[12:].double().mean()
+    assert problem.scores(problem.start())["train_accuracy"] == pytest.approx(hits)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_unusual_layers_and_a_client_of_two_rows_train():
+    class Merging(nn.Identity):
+        merged = False
+
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+        def forward(self, inner):
+            return inner.detach() if self.merged else inner
+
+    model = mlp(nn.utils.weight_norm(nn.Linear(16, 16)), nn.BatchNorm1d(16), Merging())
+    problem = tw.torch.Problem(model, F.cross_entropy, [*blobs(100, 2), *blobs(2, 1)])
+    result = tw.run(problem, tw.method(compressor="none", weight_decay=0), epochs=5)
+    assert result.train_accuracy > 0.9
+    assert not torch.equal(result.model[0].weight, model[0].weight)

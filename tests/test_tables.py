@@ -206,3 +206,33 @@ def test_libsvm_rows_keep_their_indices_in_any_file(cli, tmp_path, test):
         "prediction",
         *"4" * test.count("\n"),
     ]
+
+
+@pytest.mark.parametrize(
+    "cells", [["37°C", "38°C", "39°C"], ["1", "2", "3", "4", *["unknown"] * 6]]
+)
+def test_numbers_with_units_or_excuses_never_become_categories(cells):
+    with pytest.raises(tw.InputError, match="not a plain number"):
+        tw.prepare(pd.DataFrame({"a": cells * 4, "y": [0, 1] * 2 * len(cells)}), label="y")
+
+
+def test_a_missing_or_misspelt_label_is_no_class():
+    frame = pd.DataFrame({0: np.arange(24), 1: ["yes", "no", "NA", "?"] * 6})
+    assert tw.prepare(frame, label=1).classes.tolist() == ["no", "yes"]
+    with pytest.raises(tw.InputError, match="'Yes' is 'yes' elsewhere"):
+        tw.prepare(frame.assign(y=["Yes"] + ["yes", "no"] * 11 + ["no"]), label="y", drop=1)
+
+
+def test_a_target_far_from_zero_is_fitted_and_predicted_where_it_lies():
+    frame = houses().assign(price=lambda own: own.price + 2000)
+    result = tw.run(tw.prepare(frame, label="price", holdout="20%"))
+    assert result.test_r2 > 0.999
+    assert_allclose(result.model.predict(frame), frame.price, atol=0.1)
+
+
+def test_a_model_trained_on_decimal_commas_doubts_a_point_and_gives_back_booleans():
+    frame = pd.DataFrame({"a": ["1.001,5", "5.001"] * 6, "y": [False, True] * 6})
+    model = tw.run(tw.prepare(frame, label="y")).model
+    assert (model.predict(frame) == frame.y).all()
+    with pytest.raises(tw.InputError, match="thousands or decimals"):
+        model.predict(frame[1:2])

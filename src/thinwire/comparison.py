@@ -60,7 +60,7 @@ def compare(
         Job(problem, m, budget, first, problem.has_optimum) for m in _entrants(methods, problem)
     ]
     rooms = [job.room([Setting()]) for job in work]
-    path = None if out is None else folder.claim(out, overwrite=overwrite)
+    path = None if out is None else folder.claim_for_many(out, overwrite=overwrite)
 
     work[0].prepare()
     if jobs is None:
@@ -91,8 +91,9 @@ def save_groups(
     path: Path, groups: Mapping[str, Sequence[Result]], jobs: Mapping[Result, Job]
 ) -> dict[str, list[Result]]:
     """Each run gets a folder of its own, and those of an earlier comparison go."""
-    for record in path.glob(f"*-seed-*/{folder.RECORD}"):
-        record.unlink()
+    for earlier in (path, *path.glob(folder.MEMBERS)):
+        for name in folder.FILES:
+            (earlier / name).unlink(missing_ok=True)
     saved: dict[str, list[Result]] = {}
     for place, (label, group) in enumerate(groups.items(), start=1):
         for run in group:

@@ -55,6 +55,9 @@ class Preparation:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        vars(self)["label"] = None if self.label is None else str(self.label)
+        for option in ("drop", "category"):
+            vars(self)[option] = tuple(map(str, np.array(vars(self)[option], object, ndmin=1)))
         if self.model is not None:
             look_up("model", self.model, MODELS)
         if self.test is not None and self.holdout is not None:
@@ -143,8 +146,9 @@ class Preparation:
             return load(source)
         from thinwire.data.tables import TableReader
 
-        drop, categories = ([n] if isinstance(n, str) else n for n in (self.drop, self.category))
-        reader = TableReader(self.label, self._site_column, drop, categories, (), self.decimal)
+        reader = TableReader(
+            self.label, self._site_column, self.drop, self.category, (), self.decimal
+        )
         return reader.read(source)
 
     def _dealt(self, part: Part) -> dict[str, Part]:

@@ -14,6 +14,7 @@ from thinwire.arrays import Array
 from thinwire.engines.driver import Driver
 from thinwire.errors import InputError, positive_number
 from thinwire.methods.lanes import Setting
+from thinwire.methods.schedules import ByEpoch
 from thinwire.results import folder, storage
 from thinwire.results.report import write_report
 from thinwire.results.result import Result, Trial
@@ -40,10 +41,12 @@ def settings_of(job: Job, asked: Mapping[str, object]) -> dict[str, Any]:
         {"method": parts.pop("name")}
         | parts
         | method.options()
-        | {"seed": job.seed, "ranks": job.ranks.size, **asked}
+        | {"seed": job.seed, "ranks": job.ranks.size if job.ranks.size > 1 else None, **asked}
     )
     if method.schedule.needs_budget or asked.get("iterate") == "drawn":
         given["budget in rounds"] = job.last_round
+    if isinstance(method.schedule, ByEpoch):
+        given["schedule"] = [f"{method.schedule.factor(epoch):.6g}" for epoch in (0, 1)]
     plain = {name: _plain(value) for name, value in given.items() if value is not None}
     return job.problem.identity() | plain
 

@@ -1,6 +1,7 @@
 """scikit-learn estimators that train as a federation, one client for each of `groups`."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -41,7 +42,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         clients: int = 10,
         step: float | str = "auto",
         epochs: int | None = None,
-        random_state: int | None = 0,
+        random_state: Any = 0,
     ) -> None:
         self.method = method
         self.l2 = l2
@@ -59,13 +60,24 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
 
     def _train(self, X: Any, y: Array, groups: Any, model: str) -> tuple[Array, Array]:
         data, seed = Dataset(X, y), self.random_state or 0
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31)
         sources, clients = [data], min(self.clients, len(data))
         if groups is not None:
-            check_consistent_length(y, sites := column_or_1d(groups, input_name="groups"))
-            sources = [data.take(rows) for rows in rows_by_value(sites.astype(str))]
+            check_consistent_length(y, names := column_or_1d(groups, input_name="groups"))
+            sources = [data.take(rows) for rows in rows_by_value(names.astype(str))]
             clients = len(sources)
-        options = {"l2": self.l2, "intercept": self.fit_intercept, "scale": self.scale}
-        problem = Preparation(model=model, clients=clients, seed=seed, **options).problem(sources)  # type: ignore[arg-type]
+        steps = Preparation(
+            model=model,
+            clients=clients,
+            seed=seed,
+            l2=self.l2,
+            intercept=self.fit_intercept,
+            scale=self.scale,
+        )
+        # All rows are in this process already, so no label is too rare to be named.
+        sites = replace(steps.read(sources, own_files=len(sources) > 1), own_files=False)
+        problem = steps.build(sites, steps.agree(steps.summaries(sites)))
         self.result_ = run(
             problem, self.method, step=self.step, epochs=self.epochs, seed=seed, distributed=False
         )

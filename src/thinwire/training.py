@@ -99,15 +99,18 @@ def run(
     if iterate == "drawn":
         job = replace(job, budget=replace(job.budget, drawn=steps.draw_round(choice.setting)))
     with progress_bar("Training", progress) as bar:
-        result = _train(job, choice, keeper, bar.part(callback=callback))
+        patient = keeper is None and callback is None and ranks.size == 1
+        result = _train(job, choice, keeper, bar.part(callback=callback), patient=patient)
     result = completed(replace(result, seconds=time.perf_counter() - started), job)
     return keeper.finish(result, job) if keeper else result
 
 
-def _train(job: Job, choice: Choice, keeper: Keeper | None, watch: Watcher) -> Result:
+def _train(
+    job: Job, choice: Choice, keeper: Keeper | None, watch: Watcher, *, patient: bool
+) -> Result:
     driver = job.driver([choice.setting])
-    with keeper.guarding(driver, choice) if keeper else nullcontext(lambda: None) as between:
-        return choice.credited(driver.run(watch, between_rounds=between)[0])
+    with keeper.guarding(driver, choice) if keeper else nullcontext() as between:
+        return choice.credited(driver.run(watch, None, between, patient=patient)[0])
 
 
 def sweep(

@@ -2,9 +2,14 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from thinwire.errors import InputError
+
+_BUDGETS = {"--epochs", "--rounds"}
+_SWITCHES = {"--augment", "--gap", "--json", "--overwrite", "--probabilities", "--resume"}
+_SWITCHES |= {"--no-intercept", "--no-scale"}
 
 
 def with_config(arguments: Sequence[str]) -> list[str]:
@@ -30,12 +35,19 @@ def with_config(arguments: Sequence[str]) -> list[str]:
 
 def as_arguments(options: Mapping[str, object], given: Sequence[str]) -> list[str]:
     taken, words = {word.partition("=")[0] for word in given}, list[str]()
-    has_data = len(given) > 1 and not given[1].startswith("-")
+    taken |= _BUDGETS if taken & _BUDGETS else set()
+    has_data = any(
+        not word.startswith("-")
+        and (not before.startswith("-") or "=" in before or before in _SWITCHES)
+        for before, word in pairwise(given)
+    )
     for name, value in options.items():
         option, values = (
             f"--{name.replace('_', '-')}",
             value if isinstance(value, list) else [value],
         )
+        if isinstance(value, bool) and option not in _SWITCHES:
+            raise ValueError(f"{name} is no switch; those are {', '.join(sorted(_SWITCHES))}")
         if isinstance(value, dict):
             raise ValueError(f"options stand at the top, not under [{name}]")
         if name == "data":

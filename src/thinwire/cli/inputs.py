@@ -93,7 +93,7 @@ def build_problem(sources: Sequence[str], options: DataOptions, seed: int) -> Pr
     if (
         device not in (None, "cpu")
         or augment
-        or any(Path(own).is_dir() or own.endswith(".npz") for own in sources)
+        or any(own.endswith(".npz") or any(Path(own).glob("*.npz")) for own in sources)
     ):
         raise InputError(
             "Folders of images, --device and --augment are for networks: give --model cnn, say."

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from thinwire.arrays import Array
 from thinwire.cli.plugins import resolve_function
+from thinwire.data.dataset import are_fractional
 from thinwire.data.schema import Schema
 from thinwire.data.splits import held_rows, split_rows
 from thinwire.distributed.launch import across_ranks, agreed, current_ranks, together
@@ -127,6 +128,8 @@ def _images(
     if len(set(map(tuple, shapes))) > 1:
         raise InputError("The images differ in size.")
     classes = np.unique(np.concatenate(labels))
+    if len({isinstance(own[0], str) for own in labels}) > 1 or are_fractional(classes):
+        raise InputError("The images' labels must be classes: all whole numbers, or all text.")
     parts, tests = (
         [Images(own.pixels, np.searchsorted(classes, own.labels)) for own in group]
         for group in (parts, tests)
@@ -167,7 +170,7 @@ def _rows(
 ) -> tuple[list[Any], Any, dict[str, Any]]:
     sites, schema, _ = agreed(options, sources, ranks)
     schema = replace(
-        schema, scaling=replace(schema.scaling, intercept=False)
+        schema, scaling=replace(schema.scaling, intercept=False), offset=0.0
     )  # Layers have their own.
     linear = together(ranks, lambda: options.build(sites, schema))
 

@@ -1,6 +1,7 @@
 """Agreeing on one schema from the clients' summaries."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,27 @@ _NEARLY_UNIQUE = 0.8
 
 
 def agree(
+    summaries: Sequence[Summary], model: str | None, label: str | None, **options: bool
+) -> Schema:
+    """`options` are `scale` and `intercept`."""
+    schema = _agree_on_features(summaries, model, label, **options)
+    schema = replace(schema, decimal_commas=any(own.get("decimal_commas") for own in summaries))
+    targets = [own["labels"]["moments"] for own in summaries if "moments" in own["labels"]]
+    if schema.classes is None and targets and all(options.values()):
+        # The penalty pulls the intercept towards zero by about 1/rows of itself.
+        [rows], [mean], [deviation] = Moments.merge(targets)
+        if abs(mean) / rows > 0.01 * deviation:
+            note = f"measured the target from its mean, {mean:.6g}, which is far from zero"
+            return replace(schema, offset=float(mean), notes=[*schema.notes, note])
+    return schema
+
+
+def _agree_on_features(
     summaries: Sequence[Summary],
     model: str | None = None,
     label: str | None = None,
     **options: bool,
 ) -> Schema:
-    """`options` are `scale` and `intercept`."""
     task, classes = _agree_on_labels([summary["labels"] for summary in summaries], model)
     kinds = {("columns" in own, "used" in own, own.get("first_index") is None) for own in summaries}
     if len(kinds) > 1:
@@ -35,7 +51,7 @@ def agree(
         extra = (0, sum(len(column.categories or ()) for column in columns))
         padded = np.pad(numbers.centre, extra), np.pad(numbers.scale, extra, constant_values=1)
         return Schema(
-            task, classes, Scaling(*padded, numbers.intercept), None, columns, label, notes
+            task, classes, Scaling(*padded, numbers.intercept), None, columns, label, notes=notes
         )
     if summaries[0]["first_index"] is None and len({own["width"] for own in summaries}) > 1:
         raise InputError("The clients have different numbers of features.")
@@ -105,7 +121,9 @@ def _agree_on_columns(
             numbers.append(Column(name, mean=float(merged.mean[0])))
             moments.append(merged)
             empty += rows - filled
-        elif distinct > _NEARLY_UNIQUE * filled or not any(categories):
+        elif distinct <= _NEARLY_UNIQUE * filled and not any(categories):
+            notes.append(f"left out {name!r}, as no client has 5 rows of any of its categories")
+        elif distinct > _NEARLY_UNIQUE * filled:
             notes.append(f"left out {name!r}, which is nearly unique per row")
         else:
             texts.append(Column(name, categories))

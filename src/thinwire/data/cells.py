@@ -20,24 +20,28 @@ _PATTERNS = {
 }
 _QUANTITY = re.compile(
     r"""['"=(<>≤≥~+\-$€£¥ ]*(?:[A-Z]{3} )?[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+)?"""
-    r"(?:[%$€£¥)\"*-]| [^\d ]{1,8}|[kcm]?[gml])?|[+-]?inf(?:inity)?"
+    r"(?:[%$€£¥)\"*-]| [^\d ]{1,8}|(?!st|nd|rd|th)[^\d _-]{1,5})?|[+-]?inf(?:inity)?"
 )
 """A number, perhaps with a unit or a bound."""
 _PLAIN_SPACES = str.maketrans("\u2212\u00a0\u202f\u2009’", "-   '")
 
 
 def holds_numbers(cells: pd.Series) -> bool:
-    """Whether most of the filled cells are numbers, or nearly so."""
+    """Whether most of the filled cells, or of their many values, are numbers or nearly so."""
     counts = cells.value_counts()
     filled = [(str(cell), n) for cell, n in counts.items() if str(cell).lower() not in _NO_NUMBER]
-    votes = (n if _QUANTITY.fullmatch(c.translate(_PLAIN_SPACES)) else -n for c, n in filled)
-    return sum(votes) >= 0
+    votes = [n if _QUANTITY.fullmatch(c.translate(_PLAIN_SPACES)) else -n for c, n in filled]
+    return sum(votes) >= 0 or sum(np.sign(votes)) >= 3
 
 
 def as_numbers(
-    columns: Mapping[str, pd.Series], decimal: str | None, separator: str
-) -> dict[str, pd.Series]:
-    """1,234 and 1.234 are read as the column's other cells, or else the table's, show."""
+    columns: Mapping[str, pd.Series], decimal: str | None, *, wary: bool
+) -> tuple[dict[str, pd.Series], bool]:
+    """The numbers, and whether any column had decimal commas.
+
+    1,234 and 1.234 are read as the column's other cells, or else the table's, show. With nothing to
+    go by, a point is a decimal point unless there is reason to be `wary`.
+    """
     distinct = {
         name: {
             cell: cell.translate(_PLAIN_SPACES)
@@ -51,8 +55,7 @@ def as_numbers(
     numbers = {}
     for name, own in distinct.items():
         marks = next(iter(shown)) if len(possible[name]) > 1 and len(shown) == 1 else possible[name]
-        # Only where cells are parted by semicolons is a point likely to group thousands.
-        doubtful = ",." if separator == ";" or shown else ","
+        doubtful = ",." if wary or shown else ","
         if len(marks) > 1:
             for cell in (cell for cell in own if any(mark in cell for mark in doubtful)):
                 raise _fault(
@@ -61,7 +64,7 @@ def as_numbers(
         plain = str.maketrans(marks[0], ".", " '" + ",."[marks[0] == ","])
         values = {cell: float(text.translate(plain)) for cell, text in own.items()}
         numbers[name] = columns[name].map(values).astype(np.float64)
-    return numbers
+    return numbers, "," in shown
 
 
 def _marks(column: pd.Series, cells: Mapping[str, str], decimal: str | None) -> str:

@@ -36,6 +36,9 @@ class Schema:
     columns: list[Column] | None = None
     """For tables. The numbers come first."""
     label: str | None = None
+    decimal_commas: bool = False
+    offset: float = 0.0
+    """What is taken off a regression's target."""
     notes: Sequence[str] = ()
     """What was decided along the way."""
 
@@ -64,16 +67,19 @@ class Schema:
             (categories if self.classes and isinstance(self.classes[0], str) else numbers).append(
                 label
             )
-        return TableReader(label, site, (), categories, numbers, decimal, only_named=True)
+        return TableReader(
+            label, site, (), categories, numbers, decimal, self.decimal_commas, only_named=True
+        )
 
     def apply(self, part: Part) -> Dataset:
+        labels = part.labels - self.offset if self.offset else part.labels
         if not isinstance(part, Dataset):
-            return Dataset(self.scaling.transform(self._encode(part)), part.labels)
+            return Dataset(self.scaling.transform(self._encode(part)), labels)
         if self.columns is not None:
             raise InputError("The model was trained on a table, so it needs named columns.")
         if self.first_index is not None and part.first_index is not None:
             part = part.window(self.first_index, len(self.scaling.scale))
-        return self.scaling.apply(part)
+        return Dataset(self.scaling.transform(part.features), labels)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {

@@ -24,7 +24,8 @@ LEAST_DISCLOSED = 5
 def summarise(part: Part, model: str | None, *, private: bool) -> Summary:
     summary = {"rows": len(part), "labels": _labels(part.labels, model, private)}
     if not isinstance(part, Dataset):
-        return summary | {"columns": _columns(part, LEAST_DISCLOSED if private else 1)}
+        columns = _columns(part, LEAST_DISCLOSED if private else 1)
+        return summary | {"columns": columns, "decimal_commas": part.decimal_commas}
     summary |= {"first_index": part.first_index, "width": part.width}
     if not part.is_sparse:
         return summary | {"moments": [own.tolist() for own in Moments.of(part.features)]}
@@ -47,7 +48,14 @@ def _labels(labels: Array, model: str | None, private: bool) -> Summary:
         raise InputError(
             f"The {len(labels):,} rows have {len(values):,} labels: too many for classes."
         )
-    return {"text": text, "fractional": fractional, "values": values.tolist() if named else None}
+    said: Summary = {
+        "text": text,
+        "fractional": fractional,
+        "values": values.tolist() if named else None,
+    }
+    if not text and (model == "least-squares" or (fractional and model is None)):
+        said["moments"] = [own.tolist() for own in Moments.of(labels.astype(float)[:, None])]
+    return said
 
 
 def _columns(table: "Table", least: int) -> Summary:

@@ -73,19 +73,18 @@ def _read_rows(lines: Iterator[str], skipped: int, separator: str) -> pd.DataFra
     rows, numbers = [], []
     try:
         header = next(reader)
-        while not header[-1].strip():
-            header.pop()
+        named = max(place for place, name in enumerate(header) if name.strip()) + 1
         start = skipped + reader.line_num + 1
         for row in reader:
-            if "".join(row).strip():
-                if len(row) < len(header) or "".join(row[len(header) :]).strip():
+            if "".join(row).strip() or len(row) == len(header) == 1:
+                if len(row) < named or "".join(row[len(header) :]).strip():
                     raise InputError(
                         f"line {start} has {len(row)} cells, but the header has {len(header)}. "
                         "Is it cut short, or is a quote missing?"
                     )
                 if row[-1].endswith("\n") and reader.line_num + skipped > start:
                     raise InputError(f"line {start} opens a quote that is never closed.")
-                rows.append(row[: len(header)])
+                rows.append(row[: len(header)] + [""] * (len(header) - len(row)))
                 numbers.append(start)
             start = skipped + reader.line_num + 1
     except csv.Error as error:

@@ -27,6 +27,7 @@ class Table:
     sites: Array | None = None
     """The values of the column that splits the rows."""
     notes: Sequence[str] = ()
+    decimal_commas: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -48,6 +49,8 @@ class TableReader:
     categories: Collection[str] = ()
     numbers: Collection[str] = ()
     decimal: str | None = None
+    wary: bool = False
+    """Whether 1.234 may well be over a thousand, as in a file with semicolons."""
     only_named: bool = False
     """Whether to ignore all other columns, and a missing site."""
 
@@ -63,7 +66,7 @@ class TableReader:
     def _interpret(self, frame: pd.DataFrame) -> Table:
         if not len(frame):
             raise InputError("there are no rows.")
-        separator, notes = frame.attrs.get("separator", ","), list[str]()
+        wary, notes = self.wary or frame.attrs.get("separator") == ";", list[str]()
         frame = self._features_and_label(frame, notes)
         sites = None
         if self.site and self.site in frame:
@@ -72,13 +75,17 @@ class TableReader:
                 raise InputError(
                     f"{place(sites, sites == '')}: it is empty, so the row has no site."
                 )
-        typed = self._typed(frame, separator)
+        typed, commas = self._typed(frame, wary)
         features = pd.DataFrame(typed, index=frame.index)
-        labels = features.pop(self.label) if self.label else pd.Series(0.0, frame.index)
         for name in features.select_dtypes(exclude="number"):
             features[name] = features[name].mask(features[name].str.lower().isin(MISSING), "")
+        labels = features.pop(self.label) if self.label else pd.Series(0.0, frame.index)
+        if not types.is_float_dtype(labels) and self.label not in self.categories:
+            _check_spelling(labels)
         values = labels.to_numpy(float if types.is_float_dtype(labels) else str)
-        table = Table(features, values, None if sites is None else sites.to_numpy(str), notes)
+        table = Table(
+            features, values, None if sites is None else sites.to_numpy(str), notes, commas
+        )
         labelled = np.flatnonzero(labels.notna() & (labels != ""))
         if not len(labelled):
             raise InputError(f"the column {self.label!r} is empty.")
@@ -113,7 +120,7 @@ class TableReader:
                 raise InputError(f"{times} columns are named {name!r}.")
         return frame.iloc[:, [i for i, _ in used]].set_axis([name for _, name in used], axis=1)
 
-    def _typed(self, frame: pd.DataFrame, separator: str) -> dict[str, pd.Series]:
+    def _typed(self, frame: pd.DataFrame, wary: bool) -> tuple[dict[str, pd.Series], bool]:
         typed, written = {}, {}
         for name in map(str, frame.columns):
             column = frame[name]
@@ -124,11 +131,21 @@ class TableReader:
             typed[name] = _as_text(column)
             if name in self.numbers or (name not in self.categories and holds_numbers(typed[name])):
                 written[name] = typed[name]
-        numbers = as_numbers(written, self.decimal, separator)
+        numbers, commas = as_numbers(written, self.decimal, wary=wary)
         for column in (typed := typed | numbers).values():
             if types.is_float_dtype(column) and (infinite := column.abs() == np.inf).any():
                 raise InputError(f"{place(column, infinite)}: the value is infinite.")
-        return typed
+        return typed, commas
+
+
+def _check_spelling(labels: pd.Series) -> None:
+    spellings: dict[str, str] = {}
+    for label in labels.value_counts().index:
+        if (usual := spellings.setdefault(label.casefold(), label)) != label and len(label) > 1:
+            advice = "Mend it or, if they are two classes, give the column to --category"
+            raise InputError(
+                f"{place(labels, labels == label)}: {label!r} is {usual!r} elsewhere. {advice}."
+            )
 
 
 def _as_text(column: pd.Series) -> pd.Series:

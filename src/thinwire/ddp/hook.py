@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributed import GradBucket  # type: ignore[attr-defined]
+from torch.distributed import GradBucket, get_backend  # type: ignore[attr-defined]
 from torch.nn.parallel import DistributedDataParallel
 
 import thinwire.torch  # noqa: F401  (Teaches the compressors to take tensors.)
@@ -54,7 +54,8 @@ def register(
         raise InputError(
             "The hook needs every bucket, so skip_all_reduce_unused_params must be off."
         )
-    ranks = Group(model.process_group, next(model.parameters()).device)
+    on_cpu = "gloo" in get_backend(model.process_group)
+    ranks = Group(model.process_group, "cpu" if on_cpu else next(model.parameters()).device)
     layout = Layout(
         parts.exchange,
         parts.compressor,

@@ -118,7 +118,7 @@ class Layout:
         except InputError:  # It keeps more values than there are.
             compressor = FLOAT32
         empty = parameter.new_zeros(0, dtype=torch.promote_types(parameter.dtype, torch.float32))
-        setting = Setting(alpha=self.alpha or min(0.1, 1 / (1 + compressor.variance(size))))
+        setting = Setting(alpha=min(self.alpha or 0.1, 1 / (1 + compressor.variance(size))))
         lanes = Lanes([setting], as_array(empty))
         return Plan(
             size, np.full(self.ranks, 1 / self.ranks), compressor, lanes, self.seed, segment=segment

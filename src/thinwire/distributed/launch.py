@@ -27,7 +27,7 @@ def current_ranks(distributed: bool | None = None) -> Ranks:
 
 
 def make_engine(problem: Problem, method: Method, plan: Plan, ranks: Ranks) -> Simulator:
-    if ranks is ALONE:
+    if type(ranks) is Ranks:
         return Simulator(problem, method, plan)
     from thinwire.distributed.engine import Distributed
     from thinwire.distributed.group import Group

@@ -17,6 +17,8 @@ from thinwire.results.result import Result, Status
 BLOW_UP = 1e6
 """A lane has diverged once its loss is this many times its first loss (or 1), or not finite."""
 
+_READ_TOGETHER = 8
+
 Watcher = Callable[[Reading], None]
 Referee = Callable[[Reading, Array, Array], Array]
 """Given a reading, its lanes and which of them have converged, it says which to drop."""
@@ -35,48 +37,84 @@ class Driver:
         """Which of the original lanes the engine still holds."""
         self.recorder = Recorder()
         self.started = time.perf_counter()
+        self._backlog: list[tuple[Reading, Array]] = []
         self._results: dict[int, Result] = {}
 
     def run(
         self,
         watch: Watcher | None = None,
         referee: Referee | None = None,
-        between_rounds: Callable[[], None] = lambda: None,
+        between_rounds: Callable[[], None] | None = None,
+        *,
+        patient: bool = False,
     ) -> list[Result]:
-        """Run every lane to its end, and return the results in the lanes' order."""
+        """Run every lane to its end, and return the results in the lanes' order.
+
+        If `patient`, nobody needs a reading as soon as its epoch has ended.
+        """
         engine, epoch = self.engine, self.engine.plan.rounds_per_epoch
+        undecided = self.budget.is_fixed and self.budget.target is None
+        patient = (
+            patient and undecided and engine.problem.lanes_are_cheap and len(self.running) == 1
+        )
         # A diverging lane overflows until the next reading finds it.
         with np.errstate(all="ignore"):
             while True:
                 if engine.rounds % epoch == 0 or engine.rounds == self.last_round:
-                    reading = self._read(engine.x)
-                    self.recorder.add(reading, self.running)
-                    if watch is not None:
-                        watch(reading)
-                    if self._end_finished(reading, referee):
-                        return [self._results[lane] for lane in sorted(self._results)]
-                between_rounds()
+                    for reading in self._readings(patient):
+                        self.recorder.add(reading, self.running)
+                        if watch is not None:
+                            watch(reading)
+                        if reading.rounds == engine.rounds and self._end_finished(reading, referee):
+                            return [self._results[lane] for lane in sorted(self._results)]
+                if between_rounds is not None:
+                    between_rounds()
                 engine.run_round()
 
+    def _readings(self, patient: bool) -> list[Reading]:
+        """The losses of eight points cost little more than that of one, so they may wait."""
+        now, x = self._clocks({}), self.engine.x
+        if waits := patient and now.rounds < self.last_round and not is_milestone(now.epochs):
+            self._backlog.append((now, x[0].copy()))
+            if len(self._backlog) < _READ_TOGETHER:
+                return []
+        readings = [reading for reading, _ in self._backlog]
+        if readings:
+            losses = self.engine.problem.loss(np.array([point for _, point in self._backlog]))
+            for reading, loss in zip(readings, losses[:, None], strict=True):
+                reading.metrics.update(self._errors(loss))
+            self._backlog = []
+        return readings if waits else [*readings, self._read(x)]
+
     def _read(self, x: Array, *, last: bool = False) -> Reading:
-        engine, closing = self.engine, self.engine.problem.closing_bytes * last
-        epochs, clients = engine.rounds / engine.plan.rounds_per_epoch, len(engine.plan.weights)
+        engine = self.engine
+        epochs = engine.rounds / engine.plan.rounds_per_epoch
         metrics = engine.measured(lambda: self._measure(x, epochs, last))
         if not engine.rounds and not np.isfinite(metrics["loss"]).all():
             raise InputError("The loss is not finite at the starting point.")
-        up, down = engine.traffic.up / clients + closing, engine.traffic.down / clients + closing
+        return self._clocks(metrics, engine.problem.closing_bytes * last)
+
+    def _clocks(self, metrics: dict[str, Array], more_bytes: int = 0) -> Reading:
+        rounds, plan, traffic = self.engine.rounds, self.engine.plan, self.engine.traffic
+        up, down = (sent / len(plan.weights) + more_bytes for sent in (traffic.up, traffic.down))
         return Reading(
-            engine.rounds, epochs, up, down, metrics, engine.rounds / max(self.last_round, 1)
+            rounds,
+            rounds / plan.rounds_per_epoch,
+            up,
+            down,
+            metrics,
+            rounds / max(self.last_round, 1),
         )
+
+    def _errors(self, loss: Array) -> dict[str, Array]:
+        return {"loss": loss} | ({} if self.best_loss is None else {"gap": loss - self.best_loss})
 
     def _measure(self, x: Array, epochs: float, last: bool) -> dict[str, Array]:
         """Gradient norm and accuracy cost more than an epoch, so they wait for a milestone."""
         problem = self.engine.problem
         # The gradient comes first: a problem may learn its loss on the way.
         gradient = problem.gradient(x) if last or self._wants_gradient(epochs) else None
-        metrics = {"loss": problem.loss(x)}
-        if self.best_loss is not None:
-            metrics["gap"] = metrics["loss"] - self.best_loss
+        metrics = self._errors(problem.loss(x))
         if gradient is not None:
             metrics["grad_norm"] = np.linalg.norm(gradient, axis=1)
         return metrics | problem.scores(x) if last or is_milestone(epochs) else metrics

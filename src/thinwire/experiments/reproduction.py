@@ -68,7 +68,9 @@ def reproduce(
                 data, Scale(source, length, seed, images, steps, device)
             )
     paths = (
-        {k: folder.claim(Path(out, "-".join(k)), overwrite=overwrite) for k in work} if out else {}
+        {k: folder.claim_for_many(Path(out, "-".join(k)), overwrite=overwrite) for k in work}
+        if out
+        else {}
     )
 
     entries = [entry for own in work.values() for entry in own.values()]

@@ -21,7 +21,7 @@ from thinwire.methods.plan import Plan, Round
 
 Arrays: TypeAlias = Mapping[str, Array]
 
-_STATISTICS = re.compile(r"(running|moving)_(mean|var)|batch_stats")
+_STATISTICS = re.compile(r"(running|moving)_(mean|var)|batch_stats|num_batches_tracked")
 _LONGEST_STATISTIC = 4096
 
 
@@ -78,10 +78,19 @@ class UpdateServer:
 
     def publish(self, arrays: Arrays, nodes: Collection[int]) -> dict[str, Array] | None:
         """Start a round with this model. Returns the exact arrays, unless that is all of them."""
+        # Averaging turns an array of integers into floats, which must not change how it travels.
+        known = bool(self.terms.layout) and self.terms.fits(arrays)
+        packed = {name: own for name, _, _, own in self.terms.layout} if known else {}
         layout = tuple(
-            [n, list(a.shape), a.dtype.name, _is_compressed(n, a)] for n, a in arrays.items()
+            [
+                n,
+                list(arrays[n].shape),
+                arrays[n].dtype.name,
+                packed.get(n, _is_compressed(n, arrays[n])),
+            ]
+            for n in packed or arrays
         )
-        known, self.terms = layout == self.terms.layout, replace(self.terms, layout=layout)
+        self.terms = replace(self.terms, layout=layout)
         x, exact = self.terms.split(arrays)
         if not x.size:
             return None

@@ -61,7 +61,7 @@ class Method:
         if exchange.needs_unbiased and not self.compressor.unbiased:
             raise InputError(
                 f"{self.compressor} is biased, and the {exchange} exchange needs an unbiased "
-                "compressor. Use it with EF21 (--method ef21), or on the downlink."
+                "compressor. Use it with the exchange rule ef21, or on a downlink."
             )
         if need := exchange.objection(estimator):
             raise InputError(f"The {exchange} exchange cannot take {estimator}: it needs {need}.")
@@ -141,17 +141,21 @@ class Method:
     def names(self) -> dict[str, Any]:
         """As a result has them."""
         parts = ("compressor", "downlink", "server", "schedule")
-        return {"method": self.name} | {part: str(getattr(self, part)) for part in parts}
-
-    def describe(self) -> str:
-        words = [self.name, f"{self.compressor} up", f"{self.downlink} down"]
-        words += [
+        options = ", ".join(
             f"{name.replace('_', ' ')} {value}"
             for name, value in self.options().items()
             if name in _USUAL_OPTIONS and value not in (None, _USUAL_OPTIONS[name])
-        ]
-        steps = [str(self.server), str(self.schedule)]
-        return ", ".join(words + [part for part in steps if part not in ("descent", "constant")])
+        )
+        return {
+            "method": self.name,
+            **{part: str(getattr(self, part)) for part in parts},
+            "options": options,
+        }
+
+    def describe(self) -> str:
+        name, up, down, server, schedule, options = self.names().values()
+        words = [name, f"{up} up", f"{down} down", options, server, schedule]
+        return ", ".join(word for word in words if word not in ("", "descent", "constant"))
 
     def local_steps(self, problem: Problem) -> int:
         assert isinstance(self.estimator, Local)

@@ -90,6 +90,8 @@ class Problem(ABC):
     kind: Array = FLOAT64
     """An empty array with the type and the device of the model."""
     is_network = False
+    lanes_are_cheap = False
+    """Whether the loss at several points costs little more than at one."""
     gradient_growth: float | None = 1.1
     """How far apart the epochs lie at which the gradient norm is read. None: only at the end."""
     costly = False

@@ -81,6 +81,7 @@ class LinearProblem(Problem):
         self.penalty = self._choose_penalty(l2, kappa, nonconvex)
         check_magnitude("The penalty", np.array(self.penalty.strength))
         self.ridge = 2 * self.penalty.strength / self.row_loss.curvature_bound
+        self.lanes_are_cheap = outputs == 1
         self.has_optimum = self.penalty.convex
         self._model = LinearModel(self.row_loss, self.penalty, outputs, self.data.width)
         self._rows = Rows.of(self.data.features)

@@ -30,6 +30,8 @@ class Predictor:
         if self.schema.classes is None:
             return None
         classes = np.array(self.schema.classes)
+        if self.schema.columns and self.schema.classes == ["False", "True"]:
+            return classes == "True"
         whole = classes.dtype.kind == "f" and ((classes % 1 == 0) & (abs(classes) < 2**53)).all()
         return classes.astype(np.int64) if whole and self.schema.columns else classes
 
@@ -51,7 +53,7 @@ class Predictor:
         scaling, width = self.schema.scaling, len(self.schema.scaling.scale)
         weights = self.x.reshape(-1, width + scaling.intercept)
         own = weights[:, :width] / scaling.scale
-        return own, weights[:, width:].sum(axis=1) - own @ scaling.centre
+        return own, weights[:, width:].sum(axis=1) - own @ scaling.centre + self.schema.offset
 
     def coefficient_rows(self) -> list[list[Any]]:
         """The same under a header, with a column for each class that has weights."""
@@ -69,7 +71,7 @@ class Predictor:
         return pd.DataFrame(rows).set_index(0).rename_axis(header[0]).set_axis(header[1:], axis=1)
 
     def prepared(self, rows: Any, decimal: str | None = None) -> Matrix:
-        if is_table(rows):
+        if is_table(rows) and (self.schema.columns or isinstance(rows, str | PathLike)):
             return self.schema.apply(self.schema.reader(decimal).read(rows)).features
         if isinstance(rows, str | PathLike):
             rows = load(rows)
@@ -80,7 +82,7 @@ class Predictor:
 
     def scores(self, prepared: Matrix) -> Array:
         """`[rows, outputs]`."""
-        return prepared @ self.x.reshape(-1, prepared.shape[1]).T
+        return prepared @ self.x.reshape(-1, prepared.shape[1]).T + self.schema.offset
 
     def decide(self, scores: Array) -> Array:
         if (classes := self.classes) is None:

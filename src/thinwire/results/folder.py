@@ -24,6 +24,8 @@ Folder: TypeAlias = str | PathLike[str]
 RECORD, HISTORY, MODEL = "run.json", "history.csv", "model.safetensors"
 CHECKPOINT, COEFFICIENTS, REPORT = "checkpoint.safetensors", "coefficients.csv", "report.html"
 FILES = (RECORD, HISTORY, MODEL, CHECKPOINT, COEFFICIENTS, REPORT)
+MEMBERS = "[0-9][0-9]-*-seed-[0-9]*/"
+"""The names of the folders that a comparison makes for its runs."""
 
 
 def check_free(path: Path, hint: str = "") -> None:
@@ -46,6 +48,12 @@ def claim(folder: Folder, *, overwrite: bool, hint: str = "") -> Path:
     except OSError as error:
         raise InputError(f"Cannot write to {path}: {error.strerror}.") from None
     return path
+
+
+def claim_for_many(folder: Folder, *, overwrite: bool) -> Path:
+    for member in () if overwrite else Path(folder).glob(MEMBERS):
+        check_free(member)
+    return claim(folder, overwrite=overwrite)
 
 
 def save_run(path: Path, result: Result, problem: Problem, settings: Mapping[str, Any]) -> None:
@@ -80,6 +88,8 @@ def read_checkpoint(
     """Unless it belongs to a run with other settings."""
     if (path / RECORD).exists():
         read_record(path)  # A newer release's files must not be written over.
+    if not (path / CHECKPOINT).exists():
+        raise InputError(f"{path} holds a finished run with no checkpoint, so it cannot go on.")
     arrays, record = storage.read_arrays(path / CHECKPOINT)
     if changes := differences(record["settings"], settings, "was {}, and is {}"):
         raise InputError(f"{path} holds a different run: {changes}.")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Status: TypeAlias = Literal["converged", "budget", "diverged", "dropped"]
 """Only the trials of a search are ever dropped."""
 
-_PARTS = ("method", "compressor", "downlink", "server", "schedule")
+_PARTS = ("method", "compressor", "downlink", "server", "schedule", "options")
 _NUMBERS = ("step", "local_step", "momentum", "alpha")
 
 
@@ -49,6 +49,8 @@ class Result:
     downlink: str
     server: str
     schedule: str
+    options: str = ""
+    """Those of the parts, such as the batch."""
     seed: int
     step: float | None
     local_step: float | None
@@ -141,9 +143,13 @@ def labelled(runs: Iterable[Result]) -> dict[str, list[Result]]:
                 text = (
                     f"{own:.4g}" if isinstance(own, float) else str(own).replace("none", "float32")
                 )
-                words.append(text if name == "compressor" else f"{name.replace('_', ' ')} {text}")
+                words.append(
+                    text
+                    if name in ("compressor", "options")
+                    else f"{name.replace('_', ' ')} {text}"
+                )
             rivals = same
-        named[", ".join(words)] = group
+        named[", ".join(filter(None, words))] = group
     return named
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from thinwire.amounts import count, size
 from thinwire.results.result import Result
 
-PARTS = ("method", "compressor", "downlink", "server", "schedule")
+PARTS = ("method", "compressor", "downlink", "server", "schedule", "options")
 SETTINGS = ("step", "local_step", "momentum", "alpha")
 FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     **{part: (part.title(), str) for part in PARTS},

@@ -28,6 +28,17 @@ class Passes:
         self.flat = flat
         self.loss = deepcopy(loss).to(flat.start) if isinstance(loss, nn.Module) else loss
         self.augment = augment
+        with seeded(0, flat.start.device):
+            targets = fetch(sample, np.arange(min(len(sample), 32)))[-1]
+        self._unequal = (
+            isinstance(targets, Tensor)
+            and not targets.is_floating_point()
+            and (
+                targets.ndim > 1
+                or getattr(loss, "weight", None) is not None
+                or not self._counted(targets).all()
+            )
+        )
         self.piece = (
             self._rows_that_fit(sample) if piece is None else whole_number("The piece", piece)
         )
@@ -39,19 +50,45 @@ class Passes:
         self, dataset: Any, rows: Array, weight: float, purpose: Literal["train", "slope", "score"]
     ) -> tuple[Tensor, Tensor | None]:
         """`weight` times the mean loss, which but for `score` also goes backward; and the hits."""
-        losses, hits = [], []
-        for piece in self.pieces(rows):
+        pieces, total = (
+            self.pieces(rows),
+            torch.zeros(3, dtype=torch.float64, device=self.flat.start.device),
+        )
+        for piece, share in zip(pieces, self._shares(dataset, pieces), strict=True):
+            if not share:
+                continue
             with torch.set_grad_enabled(purpose != "score"):
                 loss, outputs, targets = self._forward(dataset, piece, training=purpose == "train")
-                loss = loss * (weight * len(piece) / len(rows))
-                if loss.requires_grad:
+                if (loss := loss * (weight * share)).requires_grad:
                     torch.autograd.backward(loss)
-            losses.append(loss.detach().double())
+            total[0] += loss.detach()
             if purpose != "train" and _are_class_scores(outputs, targets):
-                hits.append((outputs.argmax(1) == targets).double().mean() * len(piece))
-        return torch.stack(losses).sum(), torch.stack(hits).sum() if hits else None
+                counted = self._counted(targets)
+                total[1:] += torch.stack(
+                    [((outputs.argmax(1) == targets) & counted).sum(), counted.sum()]
+                )
+        return total[0], len(rows) * total[1] / total[2] if purpose != "train" and total[
+            2
+        ] else None
+
+    def _shares(self, dataset: Any, pieces: list[Array]) -> list[float]:
+        """Each piece's part in the batch's mean. Class weights and padding make rows unequal."""
+        masses, weights = (
+            [float(len(piece)) for piece in pieces],
+            getattr(self.loss, "weight", None),
+        )
+        if self._unequal:
+            targets = (moved(fetch(dataset, piece)[-1], self.flat.start) for piece in pieces)
+            counted = (own[self._counted(own)].long() for own in targets)
+            masses = [float(len(own) if weights is None else weights[own].sum()) for own in counted]
+        return [mass and mass / sum(masses) for mass in masses]
+
+    def _counted(self, targets: Tensor) -> Tensor:
+        return targets.long() != getattr(self.loss, "ignore_index", -100)
 
     def _forward(self, dataset: Any, rows: Array, *, training: bool) -> tuple[Tensor, Any, Any]:
+        if len(rows) == 1 and self.flat.norms:  # BatchNorm refuses a single row.
+            rows = rows.repeat(2)
         *inputs, targets = moved(fetch(dataset, rows), self.flat.start)
         if training and self.augment is not None:
             inputs[0] = self.augment(inputs[0])

@@ -1,8 +1,8 @@
 """Training any torch module across clients."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from thinwire.problems.looped import LoopedProblem
 from thinwire.problems.outline import pooled_scores
 from thinwire.problems.penalties import L2
 from thinwire.torch.evaluation import Evaluator
-from thinwire.torch.flat import FlatModule
+from thinwire.torch.flat import FlatModule, copied
 from thinwire.torch.passes import Passes
 from thinwire.torch.rows import as_dataset, fingerprint, seeded
 
@@ -114,7 +114,7 @@ class Problem(LoopedProblem):
     def model(self, x: Array) -> nn.Module:
         """An ordinary module, in eval mode."""
         self._evaluator.go_to(self.as_points(x))
-        module = deepcopy(self.flat.module)
+        module = copied(self.flat.module)
         for parameter in module.parameters():
             parameter.data = parameter.data.clone()
         return module
@@ -170,6 +170,8 @@ def _device(given: str | torch.device) -> torch.device:
         raise unknown("device", given, ["cpu", "cuda", "cuda:1"])
     if str(given) != "cpu" and not torch.cuda.is_available():
         raise InputError("This PyTorch sees no GPU, so it cannot use the device cuda.")
+    if str(given) == "cuda" and "LOCAL_RANK" in os.environ:
+        given = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
     try:
         return torch.empty(0, device=given).device
     except RuntimeError as error:

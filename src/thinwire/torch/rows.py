@@ -19,7 +19,7 @@ _FINGERPRINTED = 64
 
 
 def as_dataset(given: Any, name: str) -> Any:
-    if isinstance(given, tuple) and all(hasattr(part, "shape") for part in given):
+    if isinstance(given, tuple | list) and given and all(hasattr(part, "shape") for part in given):
         if len({len(part) for part in given}) > 1:
             raise InputError(f"{name} has arrays of different lengths.")
         given = TensorDataset(*map(torch.as_tensor, given))
