@@ -135,7 +135,7 @@ def by_seed(task, names: list[str], seeds: int) -> dict:
 TASKS = {
     "speed": speed,
     "cnn": lambda: by_seed(cnn, ["plain", "PowerSGD rank 2", "thinwire"], 3),
-    "transformer": lambda: by_seed(transformer, ["plain", "thinwire"], 1),
+    "transformer": lambda: by_seed(transformer, ["plain", "thinwire"], 3),
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import math
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import plain
@@ -198,3 +199,20 @@ def test_labels_choose_the_model(labels, model):
 def test_bad_problems_are_refused(build, cause):
     with pytest.raises(tw.InputError, match=cause):
         build()
+
+
+@pytest.mark.parametrize("storage", ["sparse", "ones", "dense"])
+@pytest.mark.parametrize("name", ["dc-gd", "diana-rr", "ef21"])
+def test_computing_only_the_coordinates_that_are_sent_changes_nothing(name, storage):
+    problem, method = (
+        toys.problem("softmax", storage),
+        tw.method(name, compressor="rand-k:2", batch="25%"),
+    )
+    sparing, whole = (
+        toys.simulator(problem, method, [toys.Setting(0.02), toys.Setting(0.1)]) for _ in "ab"
+    )
+    assert sparing.plan.sparing
+    whole.plan = replace(whole.plan, sparing=None)
+    for engine in [sparing, whole] * 30:
+        engine.run_round()
+    assert_allclose(sparing.x, whole.x, rtol=1e-9, atol=1e-12)

@@ -41,9 +41,11 @@ class RandK(Sparsifier):
 
     name = "rand-k"
 
+    def places(self, size: int, draws: Draws) -> Array:
+        return draws.subsets(size, self.count(size))
+
     def encode(self, vectors: Array, draws: Draws) -> Fields:
-        size = vectors.shape[2]
-        indices = draws.subsets(size, self.count(size))[None]
+        indices = self.places(vectors.shape[2], draws)[None]
         return {"values": _gather(vectors, indices), "indices": indices}
 
     def decode(self, fields: Fields, size: int, draws: Draws) -> Scattered:

@@ -57,7 +57,7 @@ class Cohort:
     def everything(self, round: Round) -> Batch:
         """All rows, so that its gradient is ∇f_m."""
         if "all" not in self._kept:
-            self._kept["all"] = self._batch(sampling.all_rows(self.first_rows, self.sizes))
+            self._kept["all"] = self._batch(sampling.all_rows(self.first_rows, self.sizes)).kept()
         return self._kept["all"].seeded(round.draws)
 
     def sample(
@@ -89,7 +89,7 @@ class Cohort:
             sampling.shuffle(keys, self.clients, *rows, roster.order, roster.order_keys)
             batch = self._batch(sampling.cut(roster.order, *rows, turn, plan.batches))
             if once:
-                self._kept[name] = batch
+                self._kept[name] = batch = batch.kept()
         return batch.seeded(round.draws)
 
     def _batch(self, chosen: sampling.Chosen) -> Batch:

@@ -76,7 +76,7 @@ class Full(Estimator):
 
     def gradient(self, state: State, cohort: Cohort, x: Array, round: Round) -> Array:
         if not round.plan.reports_loss or "loss" in round.notes:
-            return cohort.everything(round).gradient(x)
+            return _as_needed(cohort.everything(round), x, round)
         g, round.notes["loss"] = cohort.everything(round).gradient_and_loss(x)
         return g
 
@@ -97,7 +97,7 @@ class Batched(Estimator):
         return batches
 
     def gradient(self, state: State, cohort: Cohort, x: Array, round: Round) -> Array:
-        return self.draw(cohort, round).gradient(x)
+        return _as_needed(self.draw(cohort, round), x, round)
 
     @abstractmethod
     def draw(self, cohort: Cohort, round: Round) -> Batch: ...
@@ -195,3 +195,9 @@ class Noisy(Wrapper):
     def gradient(self, state: State, cohort: Cohort, x: Array, round: Round) -> Array:
         noise = self.noise * round.draws("noise").normals(round.plan.dimension)
         return self.inner.gradient(state, cohort, x, round) + like(noise, x)
+
+
+def _as_needed(batch: Batch, x: Array, round: Round) -> Array:
+    if (sparsifier := round.plan.sparing) is None:
+        return batch.gradient(x)
+    return batch.gradient_at(x, sparsifier.places(round.plan.dimension, round.draws("uplink")))

@@ -7,10 +7,12 @@ from typing import Any
 from thinwire.amounts import Amount
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.floats import FLOAT32
+from thinwire.compressors.sparsifiers import RandK
 from thinwire.errors import InputError, whole_number
+from thinwire.methods.diana import Diana, DianaPerBatch
 from thinwire.methods.downlink import Downlink
-from thinwire.methods.estimators import Estimator, Full, Wrapper
-from thinwire.methods.exchange import Exchange
+from thinwire.methods.estimators import Estimator, Full, Reshuffled, Wrapper
+from thinwire.methods.exchange import Direct, Exchange
 from thinwire.methods.frame import Frame
 from thinwire.methods.lanes import Lanes, Setting
 from thinwire.methods.local import Local
@@ -18,6 +20,7 @@ from thinwire.methods.plan import Plan
 from thinwire.methods.schedules import Constant, Schedule
 from thinwire.methods.self_tuning import SelfTuning
 from thinwire.methods.server_steps import Descent, ServerStep
+from thinwire.methods.tracking import Ef21
 from thinwire.problems.base import Problem
 
 _USUAL_OPTIONS = {
@@ -128,6 +131,7 @@ class Method:
             participation=self.cohort_size(len(problem.sizes)),
             reports_loss=self.tunes_itself,
             frame=frame,
+            sparing=self._sparing(problem.dimension),
         )
 
     def options(self) -> dict[str, Any]:
@@ -176,6 +180,20 @@ class Method:
             tied = isinstance(self.estimator, Local)
             why = "its one step is the local step" if tied else "it takes no local steps"
             raise InputError(f"{self.name} has no separate local step: {why}.")
+
+    def _sparing(self, dimension: int) -> RandK | None:
+        """Only these exact parts are known to treat each coordinate alone and keep their rows."""
+        estimator, compressor = self.estimator, self.compressor
+        keeps_rows = type(estimator) is Full or (type(estimator) is Reshuffled and estimator.once)
+        plain = type(self.exchange) in (Direct, Diana, DianaPerBatch, Ef21)
+        if (
+            keeps_rows
+            and plain
+            and type(compressor) is RandK
+            and not (self.tunes_itself or self.participation)
+        ):
+            return compressor if 16 * compressor.count(dimension) <= dimension else None
+        return None
 
     def _complete(self, setting: Setting, problem: Problem, variance: float) -> Setting:
         self.check(setting)

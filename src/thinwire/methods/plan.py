@@ -9,6 +9,7 @@ import numpy as np
 
 from thinwire.arrays import Array, product
 from thinwire.compressors.base import Compressor
+from thinwire.compressors.sparsifiers import RandK
 from thinwire.methods.frame import Frame
 from thinwire.methods.lanes import Lanes
 from thinwire.randomness import EVERYONE, Draws
@@ -35,6 +36,8 @@ class Plan:
     reports_loss: bool = False
     """Whether each client also sends its loss."""
     frame: Frame | None = None
+    sparing: RandK | None = None
+    """The compressor, if no more of a gradient is ever used than the places that it picks."""
 
     @cached_property
     def everyone(self) -> Array:

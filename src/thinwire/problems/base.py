@@ -49,6 +49,14 @@ class Batch(ABC):
         `x` is `[lanes, 1, d]`, or `[lanes, clients, d]` to give each client its own point.
         """
 
+    def kept(self) -> "Batch":
+        """This batch, prepared for being used many times."""
+        return self
+
+    def gradient_at(self, x: Array, places: Array) -> Array:
+        """For a kept batch: that gradient, of which only `places[clients, k]` need be right."""
+        return self.gradient(x)
+
     @abstractmethod
     def gradient_and_loss(self, x: Array) -> tuple[Array, Array]:
         """For a batch of all rows: that gradient, and each f_m as `[lanes, clients, 1]`."""

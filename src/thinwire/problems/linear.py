@@ -274,7 +274,7 @@ class LinearProblem(Problem):
     def _as_one_client(self, rows: Rows, targets: Array, weights: Array) -> LinearBatch:
         count = len(targets)
         everything = Selection(np.array([0]), np.array([0, count]), np.arange(count), weights)
-        return LinearBatch(self._model, rows, targets, everything)
+        return LinearBatch(self._model, rows, targets, everything).kept()
 
     def _as_lanes(self, x: Array) -> Array:
         return self.as_points(x).reshape(-1, 1, self.dimension)

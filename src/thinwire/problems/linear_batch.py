@@ -36,6 +36,16 @@ class LinearBatch(Batch):
         slopes = self.model.loss.slope(self._scores(x), self.targets, self.weights)
         return self._spread(slopes, self.model.penalty.gradient(x))
 
+    def kept(self) -> "LinearBatch":
+        self.features = self.features.compact()
+        return self
+
+    def gradient_at(self, x: Array, places: Array) -> Array:
+        slopes = self.model.loss.slope(self._scores(x), self.targets, self.weights)
+        base = self._by_output(self.model.penalty.gradient(x))
+        sums = self.features.spread_at(places, slopes, self.bounds, base, self.mass)
+        return sums.reshape(len(sums), len(self.mass), -1)
+
     def gradient_and_loss(self, x: Array) -> tuple[Array, Array]:
         loss, penalty, scores = self.model.loss, self.model.penalty, self._scores(x)
         losses = loss.totals(scores.copy(), self.targets, self.weights, self.bounds)

@@ -1,7 +1,7 @@
 """Rows of features, dense or sparse, stored for the two products that a linear model needs."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
@@ -21,17 +21,27 @@ class Rows(ABC):
             return DenseRows(np.require(matrix, requirements=["C", "W"]))
         narrow = matrix.shape[1] <= 2**16
         return SparseRows(
-            matrix.indptr.astype(np.uint64),
+            np.stack([matrix.indptr[:-1], matrix.indptr[1:]], axis=1).astype(np.uint64),
             matrix.indices.astype(np.uint16 if narrow else np.uint32),
             None if (matrix.data == 1).all() else np.require(matrix.data, requirements=["C", "W"]),
         )
 
     @abstractmethod
     def take(self, rows: Array, weights: Array, bounds: Array) -> tuple["Rows", Array, Array]:
-        """Copy rows into one block. Returns it, with `rows` and `weights` in the block's order.
+        """Some rows, with `rows` and `weights` in the order that they are now in.
 
         Rows may change places, but never across `bounds`.
         """
+
+    def compact(self) -> "Rows":
+        """In one block of memory, which pays if they are used again and again."""
+        return self
+
+    def spread_at(
+        self, places: Array, slopes: Array, bounds: Array, base: Array, mass: Array
+    ) -> Array:
+        """`spread`, where only `places[clients, k]` of the flattened outputs need be right."""
+        return self.spread(slopes, bounds, base, mass)
 
     @abstractmethod
     def score(self, x: Array, bounds: Array) -> Array:
@@ -49,29 +59,49 @@ class Rows(ABC):
 class SparseRows(Rows):
     """CSR, with the narrowest column numbers that fit and no values if all are 1."""
 
-    starts: Array
+    spans: Array
     columns: Array
     values: Array | None
+    _by_column: list[Array] = field(default_factory=list)
 
     def take(self, rows: Array, weights: Array, bounds: Array) -> tuple[Rows, Array, Array]:
         # Among rows of equal length the processor predicts where each inner loop ends.
-        rows, weights, starts = _sort_by_length(self.starts, rows, weights, bounds)
-        columns = _gather(self.starts, self.columns, rows, starts)
-        values = None if self.values is None else _gather(self.starts, self.values, rows, starts)
-        return SparseRows(starts, columns, values), rows, weights
+        rows, weights, spans = _sort_by_length(self.spans, rows, weights, bounds)
+        return SparseRows(spans, self.columns, self.values), rows, weights
+
+    def compact(self) -> Rows:
+        lengths = self.spans[:, 1] - self.spans[:, 0]
+        spans = np.stack([lengths.cumsum() - lengths, lengths.cumsum()], axis=1)
+        values = None if self.values is None else _gather(self.spans, self.values, lengths.sum())
+        return SparseRows(spans, _gather(self.spans, self.columns, lengths.sum()), values)
+
+    def spread_at(
+        self, places: Array, slopes: Array, bounds: Array, base: Array, mass: Array
+    ) -> Array:
+        lanes, _, outputs, width = base.shape
+        if not self._by_column:
+            self._by_column.extend(
+                sparse_products.by_column(self.spans, self.columns, self.values, bounds, width)
+            )
+        ends, rows, values = self._by_column
+        out = np.zeros((lanes, len(mass), outputs, width))
+        sparse_products.spread_at(
+            ends, rows, values if len(values) else None, places, slopes, base, mass, out
+        )
+        return out
 
     def score(self, x: Array, bounds: Array) -> Array:
         lanes, _, outputs, _ = x.shape
         scores = np.empty((lanes, outputs, bounds[-1] - bounds[0]))
         product = sparse_products.score_tiled if lanes * outputs > 1 else sparse_products.score
-        product(self.starts, self.columns, self.values, bounds, x, scores)
+        product(self.spans, self.columns, self.values, bounds, x, scores)
         return scores
 
     def spread(self, slopes: Array, bounds: Array, base: Array, mass: Array) -> Array:
         lanes, _, outputs, width = base.shape
         out = np.empty((lanes, len(mass), outputs, width))
         product = sparse_products.spread_tiled if lanes * outputs > 1 else sparse_products.spread
-        product(self.starts, self.columns, self.values, bounds, slopes, base, mass, out)
+        product(self.spans, self.columns, self.values, bounds, slopes, base, mass, out)
         return out
 
 
@@ -97,42 +127,40 @@ class DenseRows(Rows):
 
 @kernel
 def _sort_by_length(
-    starts: Array, rows: Array, weights: Array, bounds: Array
+    spans: Array, rows: Array, weights: Array, bounds: Array
 ) -> tuple[Array, Array, Array]:
-    """A counting sort within each client. Also returns where the sorted rows would start."""
+    """A counting sort within each client."""
     count = len(rows)
-    lengths, new_starts = np.empty(count, np.uint64), np.zeros(count + 1, np.uint64)
+    classes, new_spans = np.empty(count, np.uint8), np.empty((count, 2), np.uint64)
     new_rows, new_weights = np.empty(count, np.int64), np.empty(count)
     places = np.empty(_LENGTH_CLASSES, np.uint64)
-    longest = np.uint64(_LENGTH_CLASSES - 1)
     for i in range(count):
-        lengths[i] = starts[np.uint64(rows[i] + 1)] - starts[np.uint64(rows[i])]
+        row = np.uint64(rows[i])
+        classes[i] = min(spans[row, 1] - spans[row, 0], np.uint64(_LENGTH_CLASSES - 1))
     for client in range(len(bounds) - 1):
         first, last = np.uint64(bounds[client]), np.uint64(bounds[client + 1])
         for length in range(_LENGTH_CLASSES):
             places[length] = 0
         for i in range(first, last):
-            places[min(lengths[i], longest)] += np.uint64(1)
+            places[classes[i]] += np.uint64(1)
         place = first
         for length in range(_LENGTH_CLASSES):
             places[length], place = place, place + places[length]
         for i in range(first, last):
-            place = places[min(lengths[i], longest)]
-            places[min(lengths[i], longest)] = place + np.uint64(1)
+            place, row = places[classes[i]], np.uint64(rows[i])
+            places[classes[i]] = place + np.uint64(1)
             new_rows[place], new_weights[place] = rows[i], weights[i]
-            new_starts[place + np.uint64(1)] = lengths[i]
-    for i in range(count):
-        new_starts[i + 1] += new_starts[i]
-    return new_rows, new_weights, new_starts
+            new_spans[place, 0], new_spans[place, 1] = spans[row, 0], spans[row, 1]
+    return new_rows, new_weights, new_spans
 
 
 @kernel
-def _gather(starts: Array, entries: Array, rows: Array, new_starts: Array) -> Array:
-    gathered = np.empty(np.int64(new_starts[-1]), entries.dtype)
-    for i in range(len(rows)):
-        source, target = starts[np.uint64(rows[i])], new_starts[i]
-        for entry in range(new_starts[i + 1] - target):
-            gathered[target + entry] = entries[source + entry]
+def _gather(spans: Array, entries: Array, count: int) -> Array:
+    gathered, place = np.empty(np.int64(count), entries.dtype), 0
+    for row in range(len(spans)):
+        for entry in range(spans[row, 0], spans[row, 1]):
+            gathered[place] = entries[entry]
+            place += 1
     return gathered
 
 

@@ -2,7 +2,8 @@
 
 Shapes: `x` and `base` are `[lanes, points, outputs, width]`, with one point or one a client;
 `scores` and `slopes` are `[lanes, outputs, rows]`; `out` is `[lanes, clients, outputs, width]`.
-`values` is None when every stored value is 1, and Numba then compiles the multiplications away.
+`spans[row]` is where a row starts and stops in `columns`. `values` is None when every stored value
+is 1, and Numba then compiles the multiplications away.
 
 The `_tiled` forms take eight (lane, output) pairs through each row at once. They interleave the
 pairs in a scratch tile, and pad the last tile by repeating its last pair.
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from thinwire.arrays import Array
-from thinwire.jit import inlined, kernel
+from thinwire.jit import inlined, kernel, summing_kernel
 from thinwire.problems.simd import WIDTH, load, multiply_add, store, transpose, zeros
 
 _TILE_ROWS = np.arange(WIDTH) * WIDTH
@@ -29,27 +30,27 @@ def _value(values: Array | None, entry: Any) -> Any:
 
 
 @inlined
-def _entries(starts: Array, row: int) -> range:
+def _entries(spans: Array, row: int) -> range:
     # Unsigned indices spare Numba its check for negative ones.
-    return range(starts[np.uint64(row)], starts[np.uint64(row + 1)])
+    return range(spans[np.uint64(row), 0], spans[np.uint64(row), 1])
 
 
 @kernel
 def score(
-    starts: Array, columns: Array, values: Array | None, bounds: Array, x: Array, scores: Array
+    spans: Array, columns: Array, values: Array | None, bounds: Array, x: Array, scores: Array
 ) -> None:
     for point in range(len(bounds) - 1):
         weights = x[0, point, 0]
         for row in range(bounds[point], bounds[point + 1]):
             total = -0.0
-            for entry in _entries(starts, row):
+            for entry in _entries(spans, row):
                 total += _value(values, entry) * weights[columns[entry]]
             scores[0, 0, np.uint64(row - bounds[0])] = total
 
 
 @kernel
 def spread(
-    starts: Array,
+    spans: Array,
     columns: Array,
     values: Array | None,
     bounds: Array,
@@ -64,13 +65,13 @@ def spread(
             total[column] = mass[client] * own_base[column]
         for row in range(bounds[client], bounds[client + 1]):
             slope = slopes[0, 0, np.uint64(row)]
-            for entry in _entries(starts, row):
+            for entry in _entries(spans, row):
                 total[columns[entry]] += _value(values, entry) * slope
 
 
 @kernel
 def score_tiled(
-    starts: Array, columns: Array, values: Array | None, bounds: Array, x: Array, scores: Array
+    spans: Array, columns: Array, values: Array | None, bounds: Array, x: Array, scores: Array
 ) -> None:
     lanes, points, outputs, width = x.shape
     tile, block, offsets = _new_tile(width), _new_tile(_BLOCK), np.empty(WIDTH, np.int64)
@@ -83,7 +84,7 @@ def score_tiled(
                 count = min(_BLOCK, bounds[point + 1] - first)
                 for i in range(count):
                     total = zeros()
-                    for entry in _entries(starts, first + i):
+                    for entry in _entries(spans, first + i):
                         weights = load(tile, WIDTH * np.int64(columns[entry]))
                         total = multiply_add(_value(values, entry), weights, total)
                     store(block, WIDTH * i, total)
@@ -92,7 +93,7 @@ def score_tiled(
 
 @kernel
 def spread_tiled(
-    starts: Array,
+    spans: Array,
     columns: Array,
     values: Array | None,
     bounds: Array,
@@ -117,12 +118,61 @@ def spread_tiled(
                 _interleave(slopes.reshape(-1), offsets, first, count, block)
                 for i in range(count):
                     slope = load(block, WIDTH * i)
-                    for entry in _entries(starts, first + i):
+                    for entry in _entries(spans, first + i):
                         cell = WIDTH * np.int64(columns[entry])
                         total = multiply_add(_value(values, entry), slope, load(tile, cell))
                         store(tile, cell, total)
             _locate(pair, lanes, len(mass), outputs, width, client, offsets)
             _separate(tile, width, out.reshape(-1), offsets, 0)
+
+
+@kernel
+def by_column(
+    spans: Array, columns: Array, values: Array | None, bounds: Array, width: int
+) -> tuple[Array, Array, Array]:
+    """The entries in the order of (client, column): where each such cell ends, rows and values."""
+    ends = np.zeros((len(bounds) - 1) * width + 1, np.int64)
+    for client in range(len(bounds) - 1):
+        for row in range(bounds[client], bounds[client + 1]):
+            for entry in _entries(spans, row):
+                ends[client * width + columns[entry] + 1] += 1
+    for cell in range(1, len(ends)):
+        ends[cell] += ends[cell - 1]
+    rows, moved = np.empty(ends[-1], np.uint32), np.empty(0 if values is None else ends[-1])
+    for client in range(len(bounds) - 1):
+        for row in range(bounds[client], bounds[client + 1]):
+            for entry in _entries(spans, row):
+                cell = client * width + columns[entry]
+                rows[ends[cell]] = row
+                if values is not None:
+                    moved[ends[cell]] = values[entry]
+                ends[cell] += 1
+    return ends, rows, moved
+
+
+@summing_kernel
+def spread_at(
+    ends: Array,
+    rows: Array,
+    values: Array | None,
+    places: Array,
+    slopes: Array,
+    base: Array,
+    mass: Array,
+    out: Array,
+) -> None:
+    """What `spread` gives, but only at `places[clients, k]` of the flattened outputs."""
+    width = out.shape[3]
+    for client, i in np.ndindex(places.shape):
+        output, column = divmod(np.int64(places[client, i]), width)
+        cell = client * width + column
+        entries = range(np.uint64(ends[cell - 1] if cell else 0), np.uint64(ends[cell]))
+        for lane in range(len(out)):
+            own = slopes[lane, output]
+            total = mass[client] * base[lane, min(client, base.shape[1] - 1), output, column]
+            for entry in entries:
+                total += _value(values, entry) * own[rows[entry]]
+            out[lane, client, output, column] = total
 
 
 @kernel

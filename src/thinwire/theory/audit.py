@@ -183,7 +183,9 @@ class _Probe:
         clients, server = deepcopy(
             (engine.clients, engine.server), {id(engine.method): engine.method}
         )
-        round = Round(replace(engine.plan, segment=1 + trial), engine.rounds, cohort.clients)
+        round = Round(
+            replace(engine.plan, segment=1 + trial, sparing=None), engine.rounds, cohort.clients
+        )
         proposal = clients.propose(cohort, round)
         clients.commit(cohort, round, proposal)
         server.step([proposal.message], round)
