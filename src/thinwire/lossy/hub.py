@@ -49,9 +49,8 @@ class Hub:
         )
         return shares / shares.sum()
 
-    @property
-    def awaited(self) -> list[str]:
-        return [site for site in self.members if site not in self._held]
+    def awaits(self, site: str) -> bool:
+        return site not in self._held
 
     def admit(self, site: str, rows: int) -> Member:
         """A newcomer counts from its first reply on."""

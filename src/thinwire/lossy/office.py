@@ -94,9 +94,8 @@ class Office:
                 log_dropped(self.sites.get(node, node), error)
 
     def seat(self, node: int, site: str) -> None:
-        self.sites = {other: name for other, name in self.sites.items() if name != site} | {
-            node: site
-        }
+        self.sites = {other: name for other, name in self.sites.items() if name != site}
+        self.sites[node] = site
 
     def letter(self, node: int, kind: str, **entries: Any) -> Letter:
         text = self.charter.text
