@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from thinwire.arrays import Array
 from thinwire.data.agreement import agree
 from thinwire.data.dataset import Dataset, stack
 from thinwire.data.files import is_table
@@ -98,6 +99,12 @@ class Preparation:
         dealt = self._by_site(parts[0]) if self._site_column else self._dealt(parts[0])
         return Sites(list(dealt.values()), list(dealt), test, notes, own_files)
 
+    def deal(self, labels: Array) -> list[Array]:
+        """Each client's rows, where no column or file decides."""
+        clients = DEFAULT_CLIENTS if self.clients is None else self.clients
+        regression = self.model == "least-squares"
+        return split_rows(labels, clients, self.split or "iid", self.seed, regression)
+
     def summaries(self, sites: Sites) -> list[Summary]:
         return [summarise(part, self.model, private=sites.own_files) for part in sites.training]
 
@@ -152,10 +159,7 @@ class Preparation:
         return reader.read(source)
 
     def _dealt(self, part: Part) -> dict[str, Part]:
-        clients = DEFAULT_CLIENTS if self.clients is None else self.clients
-        regression = self.model == "least-squares"
-        rows = split_rows(part.labels, clients, self.split or "iid", self.seed, regression)
-        return {str(client): part.take(own) for client, own in enumerate(rows)}
+        return {str(client): part.take(own) for client, own in enumerate(self.deal(part.labels))}
 
     def _by_site(self, part: Part) -> dict[str, Part]:
         if isinstance(part, Dataset) or part.sites is None:

@@ -14,10 +14,10 @@ from thinwire.arrays import Array
 from thinwire.cli.plugins import resolve_function
 from thinwire.data.dataset import are_fractional
 from thinwire.data.schema import Schema
-from thinwire.data.splits import held_rows, split_rows
+from thinwire.data.splits import held_rows
 from thinwire.distributed.launch import across_ranks, agreed, current_ranks, together
 from thinwire.errors import InputError
-from thinwire.preparation import DEFAULT_CLIENTS, Preparation
+from thinwire.preparation import Preparation
 from thinwire.problems import base
 from thinwire.problems.predictor import Predictor
 from thinwire.ranks import ALONE, Ranks
@@ -91,11 +91,8 @@ def scores(
         batches = (images[at : at + _BATCH][0] for at in range(0, len(images), _BATCH))
     with torch.no_grad():
         kind = next(network.parameters())
-        return (
-            torch.cat([network(own.to(kind)).reshape(len(own), -1) for own in batches])
-            .double()
-            .numpy()
-        )
+        outputs = [network(own.to(kind)).reshape(len(own), -1) for own in batches]
+    return torch.cat(outputs).double().numpy()
 
 
 def _network(name: str, description: dict[str, Any], seed: int) -> nn.Module:
@@ -130,23 +127,13 @@ def _images(
     classes = np.unique(np.concatenate(labels))
     if len({isinstance(own[0], str) for own in labels}) > 1 or are_fractional(classes):
         raise InputError("The images' labels must be classes: all whole numbers, or all text.")
-    parts, tests = (
-        [Images(own.pixels, np.searchsorted(classes, own.labels)) for own in group]
-        for group in (parts, tests)
-    )
+    parts = [Images(own.pixels, np.searchsorted(classes, own.labels)) for own in parts]
     if not own_files:
-        how = (
-            DEFAULT_CLIENTS if options.clients is None else options.clients,
-            options.split or "iid",
-        )
-        parts = list(
-            map(parts[0].take, split_rows(parts[0].labels, *how, options.seed, regression=False))
-        )
-    test = (
-        Images(*map(np.concatenate, zip(*((own.pixels, own.labels) for own in tests), strict=True)))
-        if tests
-        else None
-    )
+        parts = list(map(parts[0].take, options.deal(parts[0].labels)))
+    test = None
+    if tests:
+        numbers = np.searchsorted(classes, np.concatenate([own.labels for own in tests]))
+        test = Images(np.concatenate([own.pixels for own in tests]), numbers)
     return parts, test, {"classes": classes.tolist(), "shape": list(shapes[0])}
 
 
@@ -169,31 +156,18 @@ def _rows(
     sources: Sequence[str], options: Preparation, ranks: Ranks
 ) -> tuple[list[Any], Any, dict[str, Any]]:
     sites, schema, _ = agreed(options, sources, ranks)
-    schema = replace(
-        schema, scaling=replace(schema.scaling, intercept=False), offset=0.0
-    )  # Layers have their own.
-    linear = together(ranks, lambda: options.build(sites, schema))
+    # Layers have intercepts of their own, and nothing pulls them to zero.
+    schema = replace(schema, scaling=replace(schema.scaling, intercept=False), offset=0.0)
+    linear, classes = together(ranks, lambda: options.build(sites, schema)), schema.classes
 
     def tensors(data: Any) -> tuple[Tensor, Tensor]:
-        labels = (
-            np.searchsorted(schema.classes, data.labels)
-            if schema.classes
-            else data.labels.astype(float)
-        )
+        labels = np.searchsorted(classes, data.labels) if classes else data.labels.astype(float)
         return _dense(data.features), torch.from_numpy(labels)
 
     own_rows = np.split(np.arange(len(linear.data)), linear.first_rows[1:])
-    description = {
-        "classes": schema.classes,
-        "shape": [linear.data.width],
-        "schema": schema.to_json(),
-        "notes": linear.notes,
-    }
-    return (
-        [tensors(linear.data.take(rows)) for rows in own_rows],
-        linear.test and tensors(linear.test),
-        description,
-    )
+    clients = [tensors(linear.data.take(rows)) for rows in own_rows]
+    description = {"classes": classes, "shape": [linear.data.width], "schema": schema.to_json()}
+    return clients, linear.test and tensors(linear.test), description | {"notes": linear.notes}
 
 
 def _dense(matrix: Any) -> Tensor:

@@ -75,10 +75,8 @@ class Transfer:
             payload, commit = segment.up.propose(values[..., span], step, ranks.rank)
             self._sent.append(payload)
             self.commits.append(commit)
-        packed, flag = (
-            [own.pack() for own in self._sent],
-            buffer.new_tensor([self.finite], dtype=torch.uint8),
-        )
+        packed = [payload.pack() for payload in self._sent]
+        flag = buffer.new_tensor([self.finite], dtype=torch.uint8)
         outgoing = [
             [flag, *(packed[i] for i in self._owned_by(rank))] for rank in range(ranks.size)
         ]

@@ -138,7 +138,7 @@ EXPERIMENTS: dict[str, Experiment] = {
     "last-layer": LastLayer(
         "Sadiev et al. 2024: the last layer of a pretrained ResNet-18",
         ["cifar10"],
-        300,
+        200,
         [
             Claim(
                 "Q-RR is no better than QSGD", ["q-rr"], ["qsgd"], False, metric="loss", margin=1.05
