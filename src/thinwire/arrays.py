@@ -65,6 +65,10 @@ def difference(first: Array, second: Array) -> Array:
     return np.subtract(first, second, _room_for(first)) if _is_large(first) else first - second
 
 
+def total(first: Array, second: Array) -> Array:
+    return np.add(first, second, _room_for(first)) if _is_large(first) else first + second
+
+
 def product(first: Array, second: Array | float) -> Array:
     return np.multiply(first, second, _room_for(first)) if _is_large(first) else first * second
 

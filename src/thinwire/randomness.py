@@ -31,10 +31,8 @@ class Draws(NamedTuple):
 
     def keys(self) -> Array:
         """One key a client, for kernels that call `bits`, `uniform` or `below`."""
-        keys = np.empty(len(self.clients), np.uint64)
-        purpose = crc32(self.purpose.encode())
-        _fill_keys(self.seed, purpose, self.round, self.segment, self.clients, keys)
-        return keys
+        seed, purpose, round, clients, segment = self
+        return _keys(seed, crc32(purpose.encode()), round, segment, clients)
 
     def generators(self) -> list[np.random.Generator]:
         """One NumPy generator a client, for code that is not a kernel."""
@@ -42,9 +40,7 @@ class Draws(NamedTuple):
 
     def subsets(self, size: int, count: int) -> Array:
         """`[clients, count]`: for each client a uniform subset of `range(size)`, ascending."""
-        chosen = np.empty((len(self.clients), count), np.uint32)
-        _fill_subsets(self.keys(), size, np.zeros(size // 64 + 1, np.uint64), chosen)
-        return chosen
+        return _subsets(self.keys(), size, count)
 
     def normals(self, size: int) -> Array:
         """`[clients, size]`: standard normal numbers."""
@@ -78,12 +74,12 @@ def below(key: Any, counter: Any, bound: Any) -> Any:
 
 
 @kernel
-def _fill_keys(
-    seed: int, purpose: int, round: int, segment: int, clients: Array, keys: Array
-) -> None:
+def _keys(seed: int, purpose: int, round: int, segment: int, clients: Array) -> Array:
+    keys = np.empty(len(clients), np.uint64)
     shared = bits(bits(bits(bits(0, seed), purpose), round), segment)
     for m in range(len(clients)):
         keys[m] = bits(shared, clients[m])
+    return keys
 
 
 @kernel
@@ -97,11 +93,12 @@ def _fill_normals(keys: Array, values: Array) -> None:
 
 
 @kernel
-def _fill_subsets(keys: Array, size: int, marks: Array, chosen: Array) -> None:
+def _subsets(keys: Array, size: int, count: int) -> Array:
     """Floyd's sampling into a bitmap, which then yields the members in memory order."""
+    chosen, marks = np.empty((len(keys), count), np.uint32), np.zeros(size // 64 + 1, np.uint64)
     one = np.uint64(1)
     for m in range(len(keys)):
-        for last in range(size - chosen.shape[1], size):
+        for last in range(size - count, size):
             pick = below(keys[m], last, last + 1)
             if marks[pick >> 6] & (one << np.uint64(pick & 63)):
                 pick = last
@@ -112,3 +109,4 @@ def _fill_subsets(keys: Array, size: int, marks: Array, chosen: Array) -> None:
                 chosen[m, found] = 64 * word + trailing_zeros(marks[word])
                 marks[word] &= marks[word] - one
                 found += 1
+    return chosen

@@ -27,7 +27,7 @@ class Codec(NamedTuple):
         return self.compressor.nbytes(self.size)
 
     def encode(self, vectors: Array) -> "Payload":
-        return encode(vectors, self)
+        return _encode(vectors, self) if type(vectors) is np.ndarray else encode(vectors, self)
 
     def unpack(self, buffer: bytes | Array) -> "Payload":
         """The payload in one client's bytes, or in a `[lanes, clients, nbytes]` array of them."""
@@ -80,10 +80,12 @@ class Payload:
         return self._decoded
 
 
-@singledispatch
-def encode(vectors: Any, codec: Codec) -> Payload:
-    """`thinwire.torch` adds the form for tensors, as it does to `unpack`."""
+def _encode(vectors: Any, codec: Codec) -> Payload:
     return Payload(codec, codec.compressor.encode(vectors, codec.draws), len(vectors))
+
+
+encode = singledispatch(_encode)
+"""`thinwire.torch` adds the form for tensors, as it does to `unpack`."""
 
 
 @singledispatch
@@ -100,7 +102,7 @@ class Message(dict[str, Payload]):
     @property
     def nbytes(self) -> int:
         """The length of one client's buffer."""
-        return sum([payload.codec.nbytes for payload in self.values()])
+        return sum([own.codec.compressor.nbytes(own.codec.size) for own in self.values()])
 
     def pack(self) -> Array:
         return _join([payload.pack() for payload in self.values()])

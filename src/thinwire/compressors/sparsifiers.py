@@ -42,7 +42,12 @@ class RandK(Sparsifier):
     name = "rand-k"
 
     def places(self, size: int, draws: Draws) -> Array:
-        return draws.subsets(size, self.count(size))
+        """An estimator may ask just before `encode` does, so the last answer is kept."""
+        asked, clients, places = vars(self).get("_last", (None, None, None))
+        if asked != (now := (size, *draws[:3], draws.segment)) or clients is not draws.clients:
+            places = draws.subsets(size, self.count(size))
+            vars(self)["_last"] = now, draws.clients, places
+        return places
 
     def encode(self, vectors: Array, draws: Draws) -> Fields:
         indices = self.places(vectors.shape[2], draws)[None]

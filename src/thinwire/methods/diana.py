@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from thinwire.arrays import Array, State, difference, like, product
+from thinwire.arrays import Array, State, difference, like, product, total
 from thinwire.compressors.message import Payload
 from thinwire.methods.estimators import Estimator
 from thinwire.methods.exchange import Exchange
@@ -46,8 +46,7 @@ class Diana(Exchange):
 
     def aggregate(self, state: State, mean: Array, round: Round) -> Array:
         shift = state[self.shift(round.turn)]
-        g = round.for_all(mean)
-        g += shift
+        g = total(shift, round.for_all(mean))
         shift += product(mean, round.lanes.alpha)
         return g
 

@@ -150,7 +150,8 @@ class ServerHalf:
         _check_shape(method.exchange, "aggregate", g, mean.shape)
         if method.weight_decay:
             g = difference(g, product(self.x, -method.weight_decay))
-        round.notes |= {**self.state["report"], **self.state["downlink"]}
+        if round.plan.reports_loss:
+            round.notes |= {**self.state["report"], **self.state["downlink"]}
         model["x"] = method.server.advance(self.state["step"], self.x, g, round)
         return self._broadcast(round)
 

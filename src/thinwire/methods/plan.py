@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thinwire.arrays import Array, product
+from thinwire.arrays import Array
 from thinwire.compressors.base import Compressor
 from thinwire.compressors.sparsifiers import RandK
 from thinwire.methods.frame import Frame
@@ -68,7 +68,8 @@ class Round:
     @property
     def step(self) -> Array:
         """`[lanes, 1, 1]`: the step under the schedule."""
-        return self.plan.schedule(self) * self.plan.lanes.step
+        factor, step = self.plan.schedule(self), self.plan.lanes.step
+        return step if type(factor) is float and factor == 1 else factor * step
 
     @property
     def turn(self) -> int:
@@ -76,9 +77,9 @@ class Round:
         return self.number % self.plan.rounds_per_epoch
 
     def for_all(self, total: Array) -> Array:
-        """From a sum over the round's participants, a new, unbiased estimate of that over all."""
-        clients = len(self.plan.weights)
-        return product(total, clients / (self.plan.participation or clients))
+        """From a sum over the round's participants, an unbiased estimate of that over all."""
+        plan = self.plan
+        return total * (len(plan.weights) / plan.participation) if plan.participation else total
 
     def draws(self, purpose: str) -> Draws:
         """Each client's own random numbers. The same purpose always gives the same ones."""
