@@ -1,5 +1,7 @@
 """The `thinwire` command: argument parsing and printing only."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -19,6 +21,9 @@ RANK_LOST = 3
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     from cyclopts import CycloptsError
 
+    if arguments is None:  # The process is ours. Its libraries make many objects, and few die.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has λ.
     try:

@@ -3,8 +3,9 @@
 import atexit
 import json
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -35,12 +36,25 @@ def world() -> "Group":
     }
     with _in_contact():
         if dist.is_initialized():
-            return Group(dist.new_group(**options))
-        if gpus:
-            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-        dist.init_process_group(**options)
-    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-    return Group(dist.group.WORLD)
+            group = Group(dist.new_group(**options))
+        else:
+            if gpus:
+                torch.cuda.set_device(
+                    int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
+                )
+            dist.init_process_group(**options)
+            group = Group(dist.group.WORLD)
+    atexit.register(_leave, group)
+    return group
+
+
+def _leave(ranks: "Group") -> None:
+    """gloo's threads free their last tensors late, and abort the process if Python has ended."""
+    time.sleep(0.1)
+    group, ranks.group = ranks.group, None
+    if dist.is_initialized():
+        with suppress(ValueError):  # The user has destroyed it, and begun another.
+            dist.destroy_process_group(group)
 
 
 class Group(Ranks):
