@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thinwire.arrays import Array
+from thinwire.arrays import Array, empty
 from thinwire.compressors.floats import BFloat16
 from thinwire.compressors.message import Codec
+from thinwire.jit import summing_kernel
 from thinwire.randomness import Draws
 
 _MEAN_LENGTH = 0.5
@@ -38,14 +39,26 @@ class Frame:
         return BFloat16().nbytes(2 * len(self.scale))
 
     def to_model(self, z: Array) -> Array:
-        return (self._flatten(z.reshape(-1, len(self.u))) * self.scale).reshape(z.shape)
+        return self._times(z, self.u, self.scale * self.u)
 
     def from_model(self, gradient: Array) -> Array:
         """The gradient in z, given that in x."""
-        return self._flatten(gradient.reshape(-1, len(self.u)) * self.scale).reshape(gradient.shape)
+        return self._times(gradient, self.scale * self.u, self.u)
 
-    def _flatten(self, rows: Array) -> Array:
-        return rows - np.vecdot(rows, self.u)[:, None] * self.u
+    def _times(self, vectors: Array, along: Array, away: Array) -> Array:
+        out, rows = empty(vectors.shape, np.float64), (-1, len(self.u))
+        _scale_less_rank_one(vectors.reshape(rows), self.scale, along, away, out.reshape(rows))
+        return out
+
+
+@summing_kernel
+def _scale_less_rank_one(rows: Array, scale: Array, along: Array, away: Array, out: Array) -> None:
+    for row in range(len(rows)):
+        overlap = 0.0
+        for i in range(len(scale)):
+            overlap += rows[row, i] * along[i]
+        for i in range(len(scale)):
+            out[row, i] = scale[i] * rows[row, i] - overlap * away[i]
 
 
 def pooled(summaries: Array, weights: Array) -> Array:

@@ -19,7 +19,7 @@ class L2:
         return f"l2 {self.strength:.4g}"
 
     def value(self, x: Array) -> Array:
-        return self.strength * np.vecdot(x, x)
+        return self.strength * np.einsum("...i,...i", x, x)
 
     def gradient(self, x: Array) -> Array:
         return 2 * self.strength * x
