@@ -14,7 +14,6 @@ from thinwire.arrays import State
 from thinwire.compressors.base import Compressor
 from thinwire.ddp.segments import Layout
 from thinwire.ddp.transfer import Transfer
-from thinwire.ddp.units import RowUnits
 from thinwire.distributed.group import Group
 from thinwire.errors import InputError, unknown, whole_number
 from thinwire.methods.assembly import method
@@ -85,10 +84,6 @@ class Hook:
         shared = {name: value for name, value in self._settings.items() if name != "rank"}
         ranks.check_alike(shared | {"scaler": scaler is not None})
         self._segments = {id(named[name]): own for name, own in layout.segments(named).items()}
-        noisy = layout.exchange.needs_unbiased and not layout.compressor.lossless
-        self._units = {n: RowUnits(own) for n, own in named.items() if noisy and RowUnits.suit(own)}
-        self._names = {id(parameter): name for name, parameter in named.items()}
-        self._evened: list[tuple[Tensor, RowUnits, Tensor]] = []
         self._transfers: list[Transfer] = []
         self._aggregated = 0
 
@@ -111,15 +106,11 @@ class Hook:
     def reduce(self, bucket: GradBucket) -> Any:
         """Collectives start only here, so that all ranks start them in one order."""
         if bucket.index() == 0:
-            self._transfers, self._evened, self._aggregated = [], [], 0
+            self._transfers, self._aggregated = [], 0
         buffer, scale = bucket.buffer(), self._scaler.get_scale() if self._scaler else 1.0
         starts = [own.storage_offset() - buffer.storage_offset() for own in bucket.gradients()]
         pairs = zip(starts, bucket.parameters(), strict=True)
         places = [(int(at), segment) for at, own in pairs for segment in self._segments[id(own)]]
-        for parameter, gradient in zip(bucket.parameters(), bucket.gradients(), strict=True):
-            if rows := self._units.get(self._names[id(parameter)]):
-                self._evened.append((gradient, rows, units := rows.current().to(gradient.dtype)))
-                gradient /= units
         with np.errstate(all="ignore"):
             self._transfers.append(
                 transfer := Transfer(self._ranks, buffer, places, self.steps, scale)
@@ -131,28 +122,20 @@ class Hook:
                     earlier.aggregate()
                 self._aggregated = ready
             if bucket.is_last():
-                self._end_step(scale)
+                self._end_step()
         return transfer.future
 
-    def _end_step(self, scale: float) -> None:
+    def _end_step(self) -> None:
         transfers, self._transfers = self._transfers, []
         for transfer in transfers:
             transfer.finish()
             self.bytes_sent += transfer.nbytes
-        for gradient, _, units in self._evened:
-            gradient *= units
         if all(transfer.finite for transfer in transfers):
             for commit in (commit for transfer in transfers for commit in transfer.commits):
                 commit()
-            for gradient, rows, _ in self._evened:
-                rows.learn(gradient, scale)
-        for transfer in transfers:
-            transfer.future.set_result(transfer.buffer)
         self.steps += 1
 
     def _shifts(self) -> Iterator[tuple[str, State, str]]:
-        for name, rows in self._units.items():
-            yield f"{name}.units", vars(rows), "squares"
         for segment in (segment for own in self._segments.values() for segment in own):
             for way, channel in (("up", segment.up), ("down", segment.down)):
                 for end, state in channel.state.items() if channel else ():

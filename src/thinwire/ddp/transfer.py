@@ -121,8 +121,7 @@ class Transfer:
                 )
                 self._store(i, self._sum(segment.down, [payload]))
         self.finite = self.finite and _is_finite(self.buffer)
-        if not self.finite:
-            self.buffer.fill_(torch.inf)
+        self.future.set_result(self.buffer if self.finite else self.buffer.fill_(torch.inf))
 
     def _sum(self, channel: Channel, payloads: Sequence[Payload]) -> Array:
         g, commit = channel.aggregate(payloads, self.step)
