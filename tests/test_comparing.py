@@ -183,3 +183,8 @@ def test_a_comparison_spares_the_runs_that_are_not_its_own(tmp_path):
     tw.run(toys.problem(), epochs=2, out=tmp_path / "mine-seed-0")
     tw.compare(toys.problem(), "gd", epochs=2, seeds=1, out=tmp_path)
     assert tw.open_run(tmp_path / "mine-seed-0").rounds == 2
+
+
+def test_a_lane_that_thrashes_while_its_shifts_learn_is_not_dropped():
+    problem = tw.prepare("breast-cancer", holdout="20%", split="dirichlet:1")
+    assert tw.run(problem, "diana-nastya", epochs=1000, gap=True).gap < 3e-5

@@ -32,7 +32,7 @@ class Race:
     def referee(self, plan: Plan) -> Referee:
         steps, local = (on_host(own).ravel() for own in (plan.lanes.step, plan.lanes.local_step))
         sums, earlier = np.zeros(len(steps)), np.full(len(steps), np.inf)
-        warm_up = max(_WARM_UP, 4 * plan.compressor.variance(plan.dimension))  # Shifts must learn.
+        warm_up = max(_WARM_UP, 8 * plan.compressor.variance(plan.dimension))  # Shifts must learn.
 
         def judge(reading: Reading, lanes: Array, converged: Array) -> Array:
             if converged.any():
