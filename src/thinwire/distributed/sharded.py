@@ -13,7 +13,8 @@ from thinwire.methods.frame import as_sent, pooled
 from thinwire.problems import newton
 from thinwire.problems.base import Optimum, Problem
 from thinwire.problems.linear import LinearProblem
-from thinwire.problems.outline import Outline, pooled_scores
+from thinwire.problems.outline import Outline
+from thinwire.problems.scores import pooled_scores
 from thinwire.problems.spectrum import largest_of
 
 _OWN = ("training data", "test data", "split among clients", "first loss")

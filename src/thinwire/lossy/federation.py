@@ -15,7 +15,7 @@ from thinwire.lossy.hub import Hub
 from thinwire.lossy.letters import LOG, Letter
 from thinwire.lossy.office import MOST_IDLE, Office, Post, answer_of
 from thinwire.methods.frame import pooled
-from thinwire.problems.outline import pooled_scores
+from thinwire.problems.scores import pooled_scores
 from thinwire.results import folder
 from thinwire.results.history import Reading, Recorder
 from thinwire.results.result import Result

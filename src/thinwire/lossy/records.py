@@ -14,7 +14,7 @@ from thinwire.arrays import Array
 from thinwire.engines.driver import BLOW_UP
 from thinwire.lossy.charter import Charter
 from thinwire.lossy.hub import Hub
-from thinwire.problems.outline import pooled_scores
+from thinwire.problems.scores import pooled_scores
 from thinwire.results import folder, storage
 from thinwire.results.history import CLOCKS, Reading, Recorder
 from thinwire.results.report import write_report

@@ -13,6 +13,7 @@ from thinwire.arrays import FLOAT64, Array, checksum, on_host
 from thinwire.errors import InputError, unknown
 from thinwire.jit import kernel
 from thinwire.problems.penalties import L2, Penalty
+from thinwire.problems.scores import pooled_scores
 from thinwire.randomness import Draws
 
 
@@ -157,7 +158,8 @@ class Problem(ABC):
 
     def scores(self, x: Array) -> dict[str, Array]:
         """Those of `train_` and `test_accuracy` or `_r2` that apply, at each point of `x`."""
-        return {}
+        scores = pooled_scores([self.tallies(x)])
+        return {name: own.reshape(np.shape(x)[:-1])[()] for name, own in scores.items()}
 
     def tallies(self, x: Array) -> dict[str, dict[str, Any]]:
         """For each score, as JSON: the `rows`, and their `total` of hits or squared errors."""

@@ -16,10 +16,10 @@ from thinwire.errors import InputError, positive_number
 from thinwire.problems import losses, newton
 from thinwire.problems.base import Convexity, Optimum, Problem, Selection
 from thinwire.problems.linear_batch import LinearBatch, LinearModel
-from thinwire.problems.outline import pooled_scores
 from thinwire.problems.penalties import L2, Nonconvex, Penalty
 from thinwire.problems.predictor import Predictor
 from thinwire.problems.rows import Rows
+from thinwire.problems.scores import pooled_scores
 from thinwire.problems.spectrum import largest_eigenvalue, squared_row_norms
 
 _LARGEST = 1e18
@@ -121,12 +121,6 @@ class LinearProblem(Problem):
     def gradient(self, x: Array) -> Array:
         return self._pooled.gradient(self._as_lanes(x)).reshape(np.shape(x))
 
-    def scores(self, x: Array) -> dict[str, Array]:
-        return {
-            n: own.reshape(np.shape(x)[:-1])[()]
-            for n, own in pooled_scores([self.tallies(x)]).items()
-        }
-
     def tallies(self, x: Array) -> dict[str, dict[str, Any]]:
         points = self._as_lanes(x)
         return {
@@ -194,14 +188,12 @@ class LinearProblem(Problem):
         )
 
     def site_scores(self, x: Array) -> dict[str, dict[str, float]]:
-        scores, name = {}, f"test_{self.score_name}"
+        if self.test is None or not self.test_sites:
+            return {}
+        scores, name, targets = {}, f"test_{self.score_name}", self._encode(self.test.labels)
         for site, rows in self.test_sites.items():
-            assert self.test is not None
-            batch = self._as_one_client(
-                Rows.of(self.test.features[rows]),
-                self._encode(self.test.labels)[rows],
-                np.ones(len(rows)),
-            )
+            own = Rows.of(self.test.features[rows])
+            batch = self._as_one_client(own, targets[rows], np.ones(len(rows)))
             score = pooled_scores([{name: self._score(batch, self._as_lanes(x))}])[name]
             scores[site] = {"test_rows": len(rows), name: score.item()}
         return scores

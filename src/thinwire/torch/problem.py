@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from thinwire.arrays import Array, checksum, on_host
 from thinwire.errors import InputError, positive_number, unknown
 from thinwire.problems.looped import LoopedProblem
-from thinwire.problems.outline import pooled_scores
 from thinwire.problems.penalties import L2
 from thinwire.torch.evaluation import Evaluator
 from thinwire.torch.flat import FlatModule, copied
@@ -90,12 +89,6 @@ class Problem(LoopedProblem):
 
     def gradient(self, x: Array) -> Array:
         return self._each(x, lambda own: self._evaluator.gradient(own) + self.penalty.gradient(own))
-
-    def scores(self, x: Array) -> dict[str, Array]:
-        return {
-            n: own.reshape(np.shape(x)[:-1])[()]
-            for n, own in pooled_scores([self.tallies(x)]).items()
-        }
 
     def tallies(self, x: Array) -> dict[str, dict[str, Any]]:
         rows = {"train_accuracy": int(self.sizes.sum()), "test_accuracy": len(self.test or ())}
