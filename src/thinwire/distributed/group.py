@@ -49,12 +49,16 @@ def world() -> "Group":
 
 
 def _leave(ranks: "Group") -> None:
-    """gloo's threads free their last tensors late, and abort the process if Python has ended."""
-    time.sleep(0.1)
     group, ranks.group = ranks.group, None
     if dist.is_initialized():
         with suppress(ValueError):  # The user has destroyed it, and begun another.
             dist.destroy_process_group(group)
+
+
+@atexit.register
+def _let_threads_finish() -> None:
+    """gloo's threads free their last tensors late, and abort the process if Python has ended."""
+    time.sleep(0.1)
 
 
 class Group(Ranks):
