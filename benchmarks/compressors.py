@@ -9,7 +9,7 @@ import numpy as np
 from harness import print_header, print_row, seconds
 
 import thinwire as tw
-from thinwire.compressors.message import Codec
+from thinwire.compressors.base import Codec
 from thinwire.randomness import Draws
 
 SIZE = 11_173_962  # ResNet-18 for CIFAR-10

@@ -12,9 +12,8 @@ from harness import cifar_clients, print_header, print_row, seconds
 from torch.nn.functional import cross_entropy
 
 import thinwire as tw
-from thinwire.engines.simulator import Simulator
-from thinwire.methods.assembly import fitted
-from thinwire.methods.lanes import Setting
+from thinwire.engines.engine import Simulator
+from thinwire.methods.catalogue import fitted
 
 
 def accuracy() -> None:
@@ -37,8 +36,8 @@ def round() -> None:
     clients, _ = cifar_clients(10, 320)
     model = tw.torch.resnet18()
     problem = tw.torch.Problem(model, cross_entropy, clients)
-    method = fitted(None, problem, numbers_given=False)
-    engine = Simulator(problem, method, method.plan(problem, [Setting(0.01)], 0, 100))
+    method = fitted(tw.method(), problem)
+    engine = Simulator(problem, method, method.plan(problem, [{"step": 0.01}], 0, 100))
 
     def bare() -> None:
         for images, labels in (client[:] for client in clients):

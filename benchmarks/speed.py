@@ -31,7 +31,7 @@ def thinwire_epochs(name: str, method: str) -> list[float]:
     problem = paper_problem(name, baseline.L2)
     recipe = tw.method(method, compressor="rand-k:2%", batch="10%")
     common = {"epochs": EPOCHS}
-    if recipe.takes_local_step:
+    if "local_step" in recipe.hyperparameters:
         common["local_step"] = baseline.LOCAL_STEP
     one = seconds(partial(tw.run, problem, recipe, step=baseline.STEP, **common))
     sweep = partial(tw.sweep, problem, recipe, step=STEPS, **common)

@@ -8,6 +8,7 @@ from hypothesis import settings
 
 import thinwire as tw
 from thinwire.cli import main
+from thinwire.training import checkpointer
 
 os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "MPLBACKEND": "agg"}
 
@@ -39,6 +40,12 @@ def paper_problem(public):
         return tw.LogisticRegression(clients, l2=PAPER_L2[name])
 
     return build
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing takes far longer than a small run."""
+    monkeypatch.setattr(checkpointer, "write_report", lambda *_, **__: None)
 
 
 class Outcome(NamedTuple):

@@ -1,7 +1,5 @@
 """Every catalogue entry goes through the same tests."""
 
-import copy
-
 import numpy as np
 import plain
 import plain_methods
@@ -11,11 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from plain_methods import KEPT, LOCAL_STEP, RECIPES, SEED
 
 import thinwire as tw
-from thinwire.compressors.message import Message
-from thinwire.engines import simulator
+from thinwire.methods import round as rounds
 from thinwire.methods.catalogue import CATALOGUE
 from thinwire.methods.cohort import Cohort, Roster
-from thinwire.methods.lanes import Setting
 from thinwire.methods.plan import Round
 
 pytestmark = pytest.mark.parametrize("name", CATALOGUE)
@@ -33,12 +29,12 @@ def steps(name):
 
 
 def engine_for(name, lanes=2):
-    settings = [Setting(step=STEP / (1 + lane)) for lane in range(lanes)]
+    settings = [{"step": STEP / (1 + lane)} for lane in range(lanes)]
     return toys.simulator(toys.problem(), build(name), settings, SEED)
 
 
-def snapshot(half):
-    return {(part, k): v.copy() for part, state in half.state.items() for k, v in state.items()}
+def snapshot(engine):
+    return {name: array.copy() for name, array in engine.snapshot().items()}
 
 
 def assert_same_state(first, second):
@@ -111,7 +107,7 @@ def test_a_diverging_lane_stops_and_leaves_the_others_alone(name):
 
 def test_cohorts_of_any_size_give_the_same_run(name, monkeypatch):
     together = tw.sweep(toys.problem(), build(name), step=[0.05, 0.1], rounds=20)
-    monkeypatch.setattr(simulator, "COHORT_FLOATS", 50)
+    monkeypatch.setattr(rounds, "COHORT_FLOATS", 50)
     in_pieces = tw.sweep(toys.problem(), build(name), step=[0.05, 0.1], rounds=20)
     for first, second in zip(together.runs, in_pieces.runs, strict=True):
         assert_allclose(first.x, second.x, rtol=1e-9, atol=1e-12)
@@ -130,50 +126,46 @@ def test_the_servers_shift_is_the_mean_of_the_clients(name):
     assert all(own[shift].any() for shift in shifts)
 
 
-def test_a_discarded_proposal_changes_nothing(name):
-    engine, twin = engine_for(name), engine_for(name)
-    cohort = Cohort(Roster(engine.problem), np.arange(4))
-    for number in range(10):
-        before = snapshot(engine.clients)
-        engine.clients.propose(cohort, Round(engine.plan, number, cohort.clients))
-        assert_same_state(snapshot(engine.clients), before)
+def test_a_discarded_proposal_changes_nothing(name, monkeypatch):
+    engine = engine_for(name)
+    for _ in range(10):
+        before = snapshot(engine)
+        with monkeypatch.context() as patch:
+            for part in (engine.method.estimator, engine.method.exchange):
+                patch.setattr(type(part), "commit", lambda *_: None)
+            assert list(engine.clients.replies(engine.next_round()))
+        assert_same_state(snapshot(engine), before)
         engine.run_round()
-        twin.run_round()
-    assert_array_equal(engine.x, twin.x)
 
 
-def test_halves_that_share_only_bytes_match_the_simulator(name):
-    engine, apart = engine_for(name, lanes=1), engine_for(name, lanes=1)
-    clients, server, everyone = apart.clients, apart.server, np.arange(4)
-    bytes_up = bytes_down = 4 * (2 * 2 * toys.WIDTH) if apart.plan.frame else 0
+def test_ends_that_share_only_bytes_match_the_simulator(name):
+    engine, ours, theirs = (engine_for(name, lanes=1) for _ in range(3))
+    server, parts, bytes_up, bytes_down = ours.server, ours.method.parts, 0, 0
     for number in range(20):
-        replies = []
-        for m in everyone:
-            cohort = Cohort(Roster(apart.problem), np.array([m]))
-            round = Round(apart.plan, number, cohort.clients)
-            proposal = clients.propose(cohort, round)
-            clients.commit(cohort, round, proposal)
-            wire = proposal.message.pack().tobytes()
-            replies.append(Message.unpack(server.expects(round), wire))
+        round = Round(ours.plan, number, np.arange(4), ours.shared)
+        at_clients = Round(ours.plan, number, np.arange(4), theirs.shared)
+        for client in np.arange(4)[:, None]:
+            cohort = Cohort(Roster(theirs.problem), client)
+            wire = theirs.clients.reply(cohort, at_clients.of(client))[0].pack().tobytes()
+            server.collect(server.expects(round.of(client)).unpack(wire), round)
             bytes_up += len(wire)
-        round = Round(apart.plan, number, everyone)
-        wire = server.step(replies, round).pack().tobytes()
-        clients.receive(Message.unpack(clients.expects(round), wire))
+        server.advance(server.aggregate(round), round)
+        wire = server.announce(round).pack().tobytes()
+        for end in (round, at_clients):
+            codecs = rounds.broadcast_codecs(ours.method.announcers(end), end)
+            rounds.receive(parts, codecs.unpack(wire), end)
         bytes_down += 4 * len(wire)
         engine.run_round()
-    assert_allclose(apart.x, engine.x, rtol=1e-9, atol=1e-12)
+    assert_allclose(ours.model(), engine.model(), rtol=1e-9, atol=1e-12)
     assert (bytes_up, bytes_down) == (engine.traffic.up, engine.traffic.down)
 
 
-def test_named_arrays_and_a_round_number_are_the_whole_state(name):
+def test_a_snapshot_is_the_whole_state(name):
     engine, resumed = engine_for(name), engine_for(name)
     for _ in range(7):
         engine.run_round()
-    resumed.clients.state = copy.deepcopy(engine.clients.state)
-    resumed.server.state = copy.deepcopy(engine.server.state)
-    resumed.rounds = engine.rounds
+    resumed.restore(snapshot(engine))
     for _ in range(9):
         engine.run_round()
         resumed.run_round()
-    assert_same_state(snapshot(resumed.server), snapshot(engine.server))
-    assert_same_state(snapshot(resumed.clients), snapshot(engine.clients))
+    assert_same_state(snapshot(resumed), snapshot(engine))

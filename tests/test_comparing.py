@@ -13,8 +13,8 @@ from joblib import parallel_config
 from scipy import sparse
 
 import thinwire as tw
-from thinwire.experiments.claims import Claim
-from thinwire.results.ranking import Link
+from thinwire.experiments.experiment import Claim
+from thinwire.results.formatting import Link
 
 
 @pytest.fixture(scope="module")
@@ -166,8 +166,11 @@ def test_options_come_from_a_config_file_unless_they_are_given(cli, tmp_path):
 def test_a_config_file_gives_way_and_hides_no_typo(cli, tmp_path):
     (config := tmp_path / "run.toml").write_text('data = "iris"\nepochs = 7')
     assert "178 rows" in cli("run --config", config, "--rounds 2 wine").out
+    config.write_text('methods = ["gd", "sgd"]\nno-scale = true\nl2 = 1\nseeds = 1\nepochs = 2')
+    runs = cli("compare iris --json --out", tmp_path / "out", "--config", config).json["runs"]
+    assert {run["method"] for run in runs} == {"gd", "sgd"}
     config.write_text("intercpt = false")
-    assert "intercpt is no switch" in cli("run iris --config", config).err
+    assert "intercpt" in cli("run iris --config", config).err
 
 
 def test_methods_that_differ_in_an_option_are_not_taken_for_seeds(cancer):

@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
 import thinwire as tw
-from thinwire.compressors.message import Codec, Message
-from thinwire.compressors.rotated import LLOYD_MAX
-from thinwire.compressors.rotation import draw_rotation, rotate, rotate_back
+from thinwire.compressors.base import Codec, Codecs
+from thinwire.compressors.rotated import LLOYD_MAX, draw_rotation, rotate, rotate_back
 from thinwire.compressors.wire import Codes
 from thinwire.randomness import Draws
 
@@ -125,7 +124,7 @@ def test_bytes_decode_to_what_the_sender_has(spec, vectors, round):
 @pytest.mark.parametrize("extra", [-1, 1])
 def test_a_buffer_of_the_wrong_length_is_refused(spec, extra):
     codec = codec_for(spec, 30)
-    for unpack in (codec.unpack, lambda data: Message.unpack({"only": codec}, data)):
+    for unpack in (codec.unpack, Codecs(only=codec).unpack):
         with pytest.raises(
             tw.InputError, match=f"{codec.nbytes} bytes, not {codec.nbytes + extra}"
         ):

@@ -8,7 +8,6 @@ from scipy.optimize import rosen, rosen_der
 from sklearn import datasets, linear_model
 
 import thinwire as tw
-from thinwire.methods.frame import Frame
 
 
 @pytest.mark.parametrize(("name", "most"), [("mushrooms", 6e3), ("a9a", 14e3), ("w8a", 14e3)])
@@ -57,18 +56,22 @@ def test_a_misleading_first_loss_does_not_make_it_diverge(server, start, offset)
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
 def test_the_server_sees_the_loss_at_the_clients_copy(model, storage):
     problem = toys.problem(model, storage)
-    engine = toys.simulator(problem, tw.method(), [toys.Setting()])
+    engine = toys.simulator(problem, tw.method(), [{}])
     for _ in range(5):
-        expected = problem.loss(engine.plan.frame.to_model(engine.clients.x))
+        expected = problem.loss(
+            engine.method.preconditioner.to_model(engine.shared["copy"], engine.shared)
+        )
         engine.run_round()
-        assert engine.server.state["report"]["loss"].item() == pytest.approx(expected.item(), 1e-6)
+        assert engine.server.state["loss"]["loss"].item() == pytest.approx(expected.item(), 1e-6)
 
 
-def test_the_frame_worked_by_hand():
+def test_the_preconditioner_worked_by_hand():
     # Columns of magnitudes 2 and 8 with the means 2 and 0: the mean row becomes (1, 0).
-    frame = Frame.agree(np.array([[[2.0, 8], [2, 8]], [[2, -8], [2, 8]]]), np.full(2, 0.5), 0)
-    assert_allclose(frame.to_model(np.eye(2)), [[0.5 / 2, 0], [0, 1 / 8]])
-    assert frame.nbytes == 8
+    problem = tw.LeastSquares([([[2.0, 8]], [1.0]), ([[2.0, -8]], [1.0])], l2=0)
+    engine = toys.simulator(problem, tw.method("gd", server="adaptive"), [{}])
+    columns = engine.method.preconditioner.to_model(np.eye(2), engine.shared)
+    assert_allclose(columns, [[0.5 / 2, 0], [0, 1 / 8]])
+    assert (engine.traffic.up, engine.traffic.down) == (2 * 8, 2 * 8)
 
 
 def test_l_bfgs_needs_few_rounds_and_exact_gradients():
@@ -76,7 +79,7 @@ def test_l_bfgs_needs_few_rounds_and_exact_gradients():
     quick = tw.run(problem, tw.method(server="l-bfgs", compressor="none"), target=1e-8)
     assert quick.status == "converged"
     assert quick.rounds < tw.run(problem, target=1e-8).rounds / 2
-    with pytest.raises(tw.InputError, match="needs --compressor none"):
+    with pytest.raises(tw.InputError, match='needs `compressor="none"`'):
         tw.run(problem, tw.method(server="l-bfgs"))
 
 

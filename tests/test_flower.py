@@ -108,18 +108,15 @@ def test_a_damaged_reply_is_dropped_before_the_strategy_sees_it(caplog):
     assert "Expected a message of" in caplog.text
 
 
-def test_a_linear_client_imports_no_torch_and_compiles_nothing_anew(tmp_path):
+def test_a_linear_client_imports_no_torch_and_compiles_nothing_anew():
     code = f"""
-import gc, sys, tempfile, pathlib
+import gc, sys
 from numba.core.dispatcher import Dispatcher
 import thinwire.flower
-from thinwire.lossy.federation import Federation
-from thinwire.lossy.site import Site
-class Post:
-    memory = {{}}
-    nodes = lambda self: [1]
-    exchange = lambda self, letters: [(1, Site("a", "wine").respond(self.memory, letters[1]))]
-Federation({{}}, Post(), pathlib.Path({str(tmp_path)!r}), sites=1).exchange()
+sys.path.append({str(ROOT / "tests")!r})
+from transports import Transport, aggregator, exchange
+engine = aggregator({{}}, Transport(["wine"]), sites=1)
+assert exchange(engine) and exchange(engine)
 kernels = [own for own in gc.get_objects() if issubclass(type(own), Dispatcher)]
 compiled = sum(len(own.stats.cache_misses) for own in kernels)
 print("torch" in sys.modules, compiled)

@@ -9,10 +9,10 @@ import toys
 from numpy.testing import assert_allclose, assert_array_equal
 
 import thinwire as tw
-from thinwire import saving
-from thinwire.compressors.message import Codec
+from thinwire.compressors.base import Codec
 from thinwire.methods.catalogue import CATALOGUE
 from thinwire.randomness import Draws
+from thinwire.training import checkpointer
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -54,7 +54,11 @@ def test_a_linear_module_gives_the_iterates_of_the_built_in_model(name, place):
     some = {"participation": 3} if name.endswith("-pp") else {}
     compressor = "float64" if CATALOGUE[name].compressor == "none" else "rand-k:50%"
     method = tw.method(name, batch="50%", compressor=compressor, downlink="float64", **some)
-    options = {"step": 0.1, "rounds": 8, "local_step": 0.1 if method.takes_local_step else "auto"}
+    options = {
+        "step": 0.1,
+        "rounds": 8,
+        "local_step": 0.1 if "local_step" in method.hyperparameters else "auto",
+    }
     found, expected = (tw.run(own, method, **options) for own in (ours, toys.problem("softmax")))
     assert_allclose(found.x, expected.x, rtol=1e-9, atol=1e-12)
     for measure in ("loss", "grad_norm", "train_accuracy", "bytes_total"):
@@ -96,7 +100,7 @@ def test_uncompressed_sgd_is_torchs():
     model, [(points, labels)] = mlp(), blobs(clients=1)
     problem = tw.torch.Problem(model, nn.CrossEntropyLoss(), [data := Seen(points, labels)])
     engine = toys.simulator(
-        problem, tw.method("sgd", batch=8, weight_decay=0.01), [toys.Setting(0.1, momentum=0.9)]
+        problem, tw.method("sgd", batch=8, weight_decay=0.01), [{"step": 0.1, "momentum": 0.9}]
     )
     optimiser = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=0.01, nesterov=True)
     for _ in range(12):
@@ -104,9 +108,9 @@ def test_uncompressed_sgd_is_torchs():
         optimiser.zero_grad()
         F.cross_entropy(model(points[data.asked[-8:]]), labels[data.asked[-8:]]).backward()
         optimiser.step()
-    assert engine.x.dtype == np.float32
+    assert engine.model().dtype == np.float32
     assert_allclose(
-        engine.x[0], nn.utils.parameters_to_vector(model.parameters()).detach(), atol=1e-6
+        engine.model()[0], nn.utils.parameters_to_vector(model.parameters()).detach(), atol=1e-6
     )
 
 
@@ -165,10 +169,10 @@ def test_dropout_and_augmentation_follow_the_seed_and_spare_the_global_generator
     assert not np.array_equal(first, other)
     assert (torch.equal(torch.get_rng_state(), before[0]), random.getstate()) == (True, before[1])
     # At its anchor, L-SVRG's two batch gradients cancel only if they see one draw.
-    engine = toys.simulator(problem, tw.method("l-svrg"), [toys.Setting(0.1)])
-    [(cohort, round)] = toys.rounds(problem)
+    engine = toys.simulator(problem, tw.method("l-svrg"), [{"step": 0.1}])
+    [(cohort, _)] = toys.rounds(problem)
     anchor = engine.clients.state["estimator"]["anchor_gradient"]
-    assert_array_equal(engine.clients.propose(cohort, round).gradient, anchor)
+    assert_array_equal(engine.clients.reply(cohort, engine.next_round())[1], anchor)
 
 
 @pytest.mark.parametrize("place", ["numpy", "tensors", GPU])
@@ -177,7 +181,7 @@ def test_the_default_trains_a_network_untuned_and_resumes(place, tmp_path, monke
         if row["epochs"] == 7:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(saving, "write_report", lambda *_, **__: None)
+    monkeypatch.setattr(checkpointer, "write_report", lambda *_, **__: None)
     *clients, test = blobs(64, 4)
     problem = placed(
         place, mlp(nn.BatchNorm1d(16), nn.Dropout(0.1)), F.cross_entropy, clients, test=test
@@ -280,3 +284,18 @@ def test_unusual_layers_and_a_client_of_two_rows_train():
     result = tw.run(problem, tw.method(compressor="none", weight_decay=0), epochs=5)
     assert result.train_accuracy > 0.9
     assert not torch.equal(result.model[0].weight, model[0].weight)
+
+
+def test_the_default_for_networks_takes_another_exchange_rule():
+    problem = tw.torch.Problem(mlp(), F.cross_entropy, blobs())
+    result = tw.run(problem, tw.method("default", exchange="ef21"), epochs=5)
+    assert (result.method, result.server, result.step) == ("reshuffled × ef21", "clipped", 0.1)
+    assert result.loss < result.history.loss[0] / 2
+
+
+def test_prepare_builds_what_the_command_builds(tmp_path, cli):
+    assert tw.prepare("wine", device="cpu").identity() == tw.prepare("wine").identity()
+    pixels = np.random.default_rng(0).integers(256, size=(24, 32, 32, 3), dtype=np.uint8)
+    np.savez(file := tmp_path / "train.npz", images=pixels, labels=np.arange(24) % 2)
+    found = tw.run(tw.prepare(file, model="cnn", clients=2, device="cpu"), epochs=1)
+    assert found.loss == cli("run", file, "--model cnn --clients 2 --epochs 1 --json").json["loss"]

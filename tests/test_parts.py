@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import thinwire as tw
-from thinwire.engines import memory
 from thinwire.methods.catalogue import CATALOGUE, ESTIMATORS, EXCHANGES
+from thinwire.training import job
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_a_sweep_splits_its_lanes_to_fit(monkeypatch):
     problem = tw.LeastSquares(tw.split((np.eye(40, 5000), np.ones(40)), 4))
     method, grid = tw.method("diana-rr", batch=1), {"step": "2^-12..2^-1", "epochs": 2}
     whole = tw.sweep(problem, method, **grid).runs
-    monkeypatch.setattr(memory, "free_bytes", lambda: 12_000_000)  # One lane holds 2 MB of shifts.
+    monkeypatch.setattr(job, "free_bytes", lambda: 12_000_000)  # One lane holds 2 MB of shifts.
     tracemalloc.start()
     split = tw.sweep(problem, method, **grid).runs
     assert tracemalloc.get_traced_memory()[1] < 12_000_000

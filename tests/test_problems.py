@@ -173,7 +173,7 @@ def test_labels_choose_the_model(labels, model):
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: inferred(np.arange(21)), "--model"),
+        (lambda: inferred(np.arange(21)), "model="),
         (lambda: tw.LogisticRegression(toys.clients("softmax")), "two labels"),
         (lambda: tw.LogisticRegression([([[1]], [1])]), "nothing can be learnt"),
         (lambda: tw.Softmax(toys.clients("squares")), "fractions"),
@@ -209,10 +209,10 @@ def test_computing_only_the_coordinates_that_are_sent_changes_nothing(name, stor
         tw.method(name, compressor="rand-k:2", batch="25%"),
     )
     sparing, whole = (
-        toys.simulator(problem, method, [toys.Setting(0.02), toys.Setting(0.1)]) for _ in "ab"
+        toys.simulator(problem, method, [{"step": 0.02}, {"step": 0.1}]) for _ in "ab"
     )
-    assert sparing.plan.sparing
-    whole.plan = replace(whole.plan, sparing=None)
+    assert sparing.plan.sparsifier
+    whole.plan = replace(whole.plan, sparsifier=None)
     for engine in [sparing, whole] * 30:
         engine.run_round()
-    assert_allclose(sparing.x, whole.x, rtol=1e-9, atol=1e-12)
+    assert_allclose(sparing.model(), whole.model(), rtol=1e-9, atol=1e-12)

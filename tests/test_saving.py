@@ -16,17 +16,10 @@ import toys
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import thinwire as tw
-from thinwire import saving
 from thinwire.methods.catalogue import CATALOGUE
 from thinwire.results import storage
 
 FORMAT_1 = Path(__file__).parent / "format-1"
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    """Drawing takes far longer than these runs."""
-    monkeypatch.setattr(saving, "write_report", lambda *_, **__: None)
 
 
 def contents(folder):
@@ -132,8 +125,8 @@ def test_another_run_is_refused_and_changes_nothing(saved, change, cause):
             lambda data: data[:-99] + b"?" + data[-98:],
             "checksum is wrong",
         ),
-        ("checkpoint.safetensors", lambda data: data.replace(b't\\": 1', b't\\": 2'), "version 2"),
-        ("run.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "Upgrade thinwire"),
+        ("checkpoint.safetensors", lambda data: data.replace(b't\\": 2', b't\\": 3'), "version 3"),
+        ("run.json", lambda data: data.replace(b'"format": 2', b'"format": 3'), "Upgrade thinwire"),
     ],
 )
 def test_a_damaged_or_newer_folder_is_left_alone(saved, name, damage, cause):
@@ -182,3 +175,27 @@ def test_a_folder_of_format_1_opens_predicts_and_resumes(tmp_path, no_report):
     assert problem.loss(old.x) == pytest.approx(old.loss)
     resumed = tw.run(problem, rounds=30, out=folder, resume=True)
     assert_allclose(resumed.x, tw.run(problem, rounds=30).x, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "change"),
+    [
+        ("scaffold", {"method": "scaffold", "batch": "50%", "step": 0.1}, {"momentum": 0.5}),
+        ("l-bfgs", {"server": "l-bfgs", "compressor": "none"}, {"pairs": 5}),
+        (
+            "diana-saga",
+            {"method": "diana-saga", "batch": 4, "participation": 2, "server": "adam"}
+            | {"downlink": "rotated:2", "schedule": "inverse:2"},
+            {"participation": 3},
+        ),
+    ],
+)
+def test_other_checkpoints_of_format_1_resume(name, options, change, tmp_path, no_report):
+    shutil.copy(f"{FORMAT_1}-checkpoints/{name}.safetensors", tmp_path / "checkpoint.safetensors")
+    with pytest.raises(tw.InputError, match=f"{min(change)} was"):
+        tw.run(toys.problem(), **options | change, rounds=20, out=tmp_path, resume=True)
+    resumed = tw.run(toys.problem(), **options, rounds=20, out=tmp_path, resume=True)
+    step = {"step": resumed.step} if resumed.step_rule == "search" else {}
+    expected = tw.run(toys.problem(), **options | step, rounds=20)
+    assert_allclose(resumed.x, expected.x, atol=1e-6)
+    assert (resumed.bytes_up, resumed.bytes_down) == (expected.bytes_up, expected.bytes_down)

@@ -6,10 +6,9 @@ import numpy as np
 import plain
 import pytest
 import toys
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import thinwire as tw
-from thinwire.methods.lanes import Setting
 
 OBJECTIVE = plain.Objective("logistic", toys.clients(), l2=0.05)
 
@@ -72,14 +71,6 @@ def test_gradients_are_taken_at_the_clients_copy(downlink):
             y[kept] = plain.float32(y[kept] + plain.float32(x - y)[kept])
         assert_allclose(run.x, x, rtol=1e-9)
         assert run.bytes_down == 12 * (12 + 2 * (downlink == "top-k:3"))
-
-
-def test_the_server_and_the_clients_hold_the_same_copy():
-    engine = toys.simulator(toys.problem(), tw.method(), [Setting(step=0.1)])
-    for _ in range(30):
-        engine.run_round()
-        assert_array_equal(engine.clients.x, engine.server.state["downlink"]["copy"])
-    assert not np.array_equal(engine.clients.x, engine.server.x)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 
 import thinwire as tw
-from thinwire.data.moments import Moments
-from thinwire.results.spreadsheets import as_csv
+from thinwire.data.scaling import Moments
+from thinwire.results.storage import as_csv
 
 CLEAN = """\
 name,site,dose,weight,smoker,ill
@@ -93,7 +93,7 @@ def test_a_file_as_it_is_saved_gives_the_clean_result(tmp_path, how):
         (CLEAN.replace("900", "about 900"), "line 4, column 'weight': 'about 900' is not a plain"),
         (CLEAN.replace(",900,", ",inf,"), "line 4, column 'weight'"),
         ("site,cost,ill\na,$5,no\na,$7,yes\n", "line 2, column 'cost'"),
-        ("site;n;ill\na;1,234;no\na;5;yes\n", "thousands or decimals. Give --decimal"),
+        ("site;n;ill\na;1,234;no\na;5;yes\n", "thousands or decimals. Give `decimal`"),
         ("site;n;ill\na;1.234;no\na;5;yes\n", "thousands or decimals"),
         (CLEAN[:-9], "line 7 has 4 cells"),
         (CLEAN.replace("Bo", '"Bo'), "line 3 has 1 cells"),

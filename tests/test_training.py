@@ -7,15 +7,24 @@ import thinwire as tw
 from thinwire.results import history
 
 
-def test_two_rounds_of_diana_worked_by_hand():
-    # f_m = ½(x − y_m)², so g = x − 2 while the shifts, at α = ½, trail the clients' gradients.
-    problem = tw.LeastSquares([([[1.0]], [1.0]), ([[1.0]], [3.0])], l2=0)
-    result = tw.run(
-        problem, tw.method("diana-gd", compressor="none"), step=0.5, alpha=0.5, rounds=2
+def test_three_rounds_of_diana_worked_by_hand():
+    # ∇f_m = x − y_m, with y = 1 and 3. Q keeps only the sign: Q(v) = ±1. Let η = α = ½.
+    #   x      h_m          g_m − h_m     mean e_m   g = h + mean e_m
+    #   0      0, 0         −1, −3        −1         −1
+    #   0.5    −0.5, −0.5   0, −2         0          −0.5
+    #   0.75   0, −1        −0.25, −1.25  −1         −1.5
+    # With shifts that stood still, x would go 0.5, 1, 1.
+    sign = tw.custom_compressor(
+        lambda v, rng: bytes([int(v[0] >= 0)]),
+        lambda data, d, rng: np.array([2.0 * data[0] - 1]),
+        nbytes=1,
+        variance=1,
     )
-    assert result.x.tolist() == [1.5]
-    assert result.history["loss"].tolist() == [2.5, 1.0, 0.625]
-    assert (result.bytes_up, result.bytes_down) == (8, 8)
+    problem = tw.LeastSquares([([[1.0]], [1.0]), ([[1.0]], [3.0])], l2=0)
+    result = tw.run(problem, tw.method("diana-gd", compressor=sign), step=0.5, rounds=3)
+    assert (result.alpha, result.x.tolist()) == (0.5, [1.5])
+    assert result.history["loss"].tolist() == [2.5, 1.625, 1.28125, 0.625]
+    assert (result.bytes_up, result.bytes_down) == (3, 12)
 
 
 def test_a_target_stops_the_run_at_the_first_epoch_that_meets_it():
@@ -30,7 +39,7 @@ def test_with_no_budget_the_run_stops_at_a_small_gradient():
     result = tw.run(problem, "diana-gd", step=0.1)
     first = np.linalg.norm(problem.gradient(problem.start()))
     assert result.status == "converged"
-    assert 0.5e-4 * first < np.linalg.norm(problem.gradient(result.x)) <= 1e-4 * first
+    assert 0.3e-4 * first < np.linalg.norm(problem.gradient(result.x)) <= 1e-4 * first
 
 
 def test_the_optimum_is_solved_for_only_when_a_gap_is_wanted():

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import sparse
 
 import thinwire as tw
-from thinwire.engines.simulator import Simulator
+from thinwire.engines.engine import Simulator
 from thinwire.methods.cohort import Cohort, Roster
-from thinwire.methods.lanes import Setting
 from thinwire.methods.plan import Round
 
 SIZES = (7, 12, 3, 18)
@@ -40,7 +39,10 @@ def problem(model="logistic", storage="dense", **options):
 
 
 def simulator(problem, method, settings, seed=0):
-    return Simulator(problem, method, method.plan(problem, settings, seed, rounds=100))
+    method = method.fitted(problem, settings[0])
+    engine = Simulator(problem, method, method.plan(problem, settings, seed, rounds=100))
+    engine.set_up()
+    return engine
 
 
 def squares_as_functions(**known):
@@ -59,6 +61,6 @@ def steps_of(result):
 
 def rounds(problem, count=1, batches=1):
     """The cohort of all clients, with each of the first rounds."""
-    plan = replace(tw.method("gd").plan(problem, [Setting(step=1)], 0, count), batches=batches)
+    plan = replace(tw.method("gd").plan(problem, [{"step": 1}], 0, count), batches=batches)
     cohort = Cohort(Roster(problem), plan.everyone)
     return [(cohort, Round(plan, number, plan.everyone)) for number in range(count)]

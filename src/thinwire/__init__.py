@@ -11,10 +11,11 @@ else:
     def __getattr__(name: str) -> Any:
         if name.isalpha() and find_spec(f"thinwire.{name}"):  # As in `tw.torch.Problem`.
             return import_module(f"thinwire.{name}")
-        api = import_module("thinwire.api")
-        if name != "__all__" and name not in api.__all__:
+        if name == "__all__":
+            return __dir__()
+        if name not in __dir__():
             raise AttributeError(f"module 'thinwire' has no attribute {name!r}")
-        return getattr(api, name)
+        return getattr(import_module("thinwire.api"), name)
 
     def __dir__() -> list[str]:
-        return list(import_module("thinwire.api").__all__)
+        return [name for name in dir(import_module("thinwire.api")) if not name.startswith("_")]

@@ -3,11 +3,14 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from numbers import Real
 
 import numpy as np
 
 from thinwire.arrays import Array
 from thinwire.errors import InputError
+
+POWER_OF_TWO = r"2\^([+-]?[0-9]{1,3})"
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,24 @@ class Amount:
         return f"{100 * self.numerator / self.denominator:.12f}".rstrip("0").rstrip(".") + "%"
 
 
-def count(number: float, noun: str) -> str:
-    return f"{round(number, 2):,.15g} {noun}{'' if number == 1 else 's'}"
+def number(given: object, what: str) -> float:
+    """A number, also from text such as `0.5`, `1/8` or `2^-3`."""
+    if isinstance(given, Real):
+        return float(given)
+    text = str(given).strip()
+    if power := re.fullmatch(POWER_OF_TWO, text):
+        return 2.0 ** int(power[1])
+    numerator, slash, denominator = text.partition("/")
+    try:
+        return float(numerator) / float(denominator) if slash else float(text)
+    except (ValueError, ZeroDivisionError):
+        raise InputError(
+            f"{what} must be a number such as 0.5, 1/8 or 2^-3, not {text!r}."
+        ) from None
+
+
+def count(amount: float, noun: str) -> str:
+    return f"{round(amount, 2):,.15g} {noun}{'' if amount == 1 else 's'}"
 
 
 def size(nbytes: float) -> str:

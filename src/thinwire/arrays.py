@@ -1,8 +1,11 @@
-"""The arrays that pass between the parts: NumPy's, or on a GPU torch's."""
+"""The arrays that pass between the parts, NumPy's or torch's, and a model's layout in them."""
 
 import math
 import weakref
-from collections.abc import MutableMapping
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 from zlib import crc32
 
@@ -62,23 +65,20 @@ def _give_back(block: Array) -> None:
 
 def difference(first: Array, second: Array) -> Array:
     """`first − second`, where `first` has the shape of the result."""
-    return np.subtract(first, second, _room_for(first)) if _is_large(first) else first - second
+    return first - second if first.nbytes < _LARGE else _in_spare("subtract", first, second)
 
 
 def total(first: Array, second: Array) -> Array:
-    return np.add(first, second, _room_for(first)) if _is_large(first) else first + second
+    return first + second if first.nbytes < _LARGE else _in_spare("add", first, second)
 
 
 def product(first: Array, second: Array | float) -> Array:
-    return np.multiply(first, second, _room_for(first)) if _is_large(first) else first * second
+    return first * second if first.nbytes < _LARGE else _in_spare("multiply", first, second)
 
 
-def _is_large(array: Array) -> bool:
-    return array.nbytes >= _LARGE and isinstance(array, np.ndarray)
-
-
-def _room_for(array: Array) -> Array:
-    return empty(array.shape, array.dtype)
+def _in_spare(operation: str, first: Array, second: Array | float) -> Array:
+    out = {"out": empty(first.shape, first.dtype)} if isinstance(first, np.ndarray) else {}
+    return getattr(namespace(first), operation)(first, second, **out)
 
 
 def on_host(array: Any) -> Array:
@@ -98,3 +98,39 @@ def checksum(*arrays: Any) -> int:
             values = np.ascontiguousarray(array)
             total = crc32((values.astype(str) if values.dtype.hasobject else values).data, total)
     return total
+
+
+@dataclass(frozen=True)
+class ParameterLayout:
+    """The arrays lie end to end, in the order of `shapes`. They may be NumPy's or torch's.
+
+    >>> ParameterLayout({"weight": (2, 3), "bias": (2,)}).spans["bias"]
+    slice(6, 8, None)
+    """
+
+    shapes: Mapping[str, tuple[int, ...]]
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Any]) -> "ParameterLayout":
+        return cls({name: tuple(array.shape) for name, array in arrays.items()})
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return {name: math.prod(shape) for name, shape in self.shapes.items()}
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        ends = pairwise(accumulate(self.sizes.values(), initial=0))
+        return {name: slice(*own) for name, own in zip(self.shapes, ends, strict=True)}
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
+
+    def flatten(self, arrays: Mapping[str, Any]) -> Any:
+        pieces = [arrays[name].reshape(-1) for name in self.shapes]
+        return namespace(pieces[0]).concat(pieces)
+
+    def views(self, flat: Any) -> dict[str, Any]:
+        """The arrays, sharing the memory of `flat`."""
+        return {name: flat[span].reshape(self.shapes[name]) for name, span in self.spans.items()}

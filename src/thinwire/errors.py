@@ -1,4 +1,8 @@
-"""The one error that bad input raises, and the checks that many parts share."""
+"""The kinds of error, and the checks that many parts share.
+
+A message names an option as its Python keyword in backticks, such as `resume=True`. The command
+turns those into its flags.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,8 +19,16 @@ class InputError(ValueError):
     """Data or settings that thinwire cannot use. The message names the cause."""
 
 
-class RankLost(ConnectionError):
-    """Another process of the run has died, or fallen silent."""
+class StorageError(InputError, OSError):
+    """A file cannot be written, as on a full disk."""
+
+
+class LinkError(ConnectionError):
+    """Another party of the run has died, or fallen silent."""
+
+
+class SitesLost(LinkError, InputError):
+    """Too few sites of a federation answer."""
 
 
 @contextmanager

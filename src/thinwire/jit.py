@@ -6,7 +6,7 @@ By default arithmetic is strict, because two machines must decode one message to
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from numba import config, njit
 
@@ -20,28 +20,18 @@ _KERNEL = {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
 _INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
-def _compile(function: F, options: dict[str, bool], fastmath: bool | set[str] = False) -> F:
-    return cast(F, njit(error_model="numpy", fastmath=fastmath, **options)(function))
+def _compiler(options: dict[str, bool], fastmath: bool | set[str] = False) -> Callable[[F], F]:
+    return njit(error_model="numpy", fastmath=fastmath, **options)
 
 
-def kernel(function: F) -> F:
-    """Compile on first use, and keep the result on disk."""
-    return _compile(function, _KERNEL)
-
-
-def summing_kernel(function: F) -> F:
-    """A kernel that may add in any order. Not for anything that a receiver computes."""
-    return _compile(function, _KERNEL, {"reassoc", "contract"})
-
-
-def inlined(function: F) -> F:
-    """A small function that only kernels call."""
-    return _compile(function, _INLINED)
-
-
-def inlined_with_fma(function: F) -> F:
-    """The same, with multiplications and additions fused where the processor can."""
-    return _compile(function, _INLINED, {"contract"})
+kernel = _compiler(_KERNEL)
+"""Compiles on first use, and keeps the result on disk."""
+summing_kernel = _compiler(_KERNEL, {"reassoc", "contract"})
+"""A kernel that may add in any order. Not for anything that a receiver computes."""
+inlined = _compiler(_INLINED)
+"""A small function that only kernels call."""
+inlined_with_fma = _compiler(_INLINED, {"contract"})
+"""The same, with multiplications and additions fused where the processor can."""
 
 
 def on_all_cores(function: Callable[..., None], work: int, *arguments: object) -> None:

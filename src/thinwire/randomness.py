@@ -12,6 +12,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from thinwire.arrays import Array
+from thinwire.errors import InputError
 from thinwire.jit import inlined, kernel
 
 EVERYONE = np.array([-1])
@@ -32,7 +33,9 @@ class Draws(NamedTuple):
     def keys(self) -> Array:
         """One key a client, for kernels that call `bits`, `uniform` or `below`."""
         seed, purpose, round, clients, segment = self
-        return _keys(seed, crc32(purpose.encode()), round, segment, clients)
+        keys = np.empty(len(clients), np.uint64)  # A kernel is slow to return an array.
+        _fill_keys(seed, crc32(purpose.encode()), round, segment, clients, keys)
+        return keys
 
     def generators(self) -> list[np.random.Generator]:
         """One NumPy generator a client, for code that is not a kernel."""
@@ -40,7 +43,11 @@ class Draws(NamedTuple):
 
     def subsets(self, size: int, count: int) -> Array:
         """`[clients, count]`: for each client a uniform subset of `range(size)`, ascending."""
-        return _subsets(self.keys(), size, count)
+        if not 0 <= count <= size < 2**32:
+            raise InputError(f"There is no subset of {count:,} among {size:,}.")
+        chosen = np.empty((len(self.clients), count), np.uint32)
+        _fill_subsets(self.keys(), size, chosen)
+        return chosen
 
     def normals(self, size: int) -> Array:
         """`[clients, size]`: standard normal numbers."""
@@ -74,12 +81,10 @@ def below(key: Any, counter: Any, bound: Any) -> Any:
 
 
 @kernel
-def _keys(seed: int, purpose: int, round: int, segment: int, clients: Array) -> Array:
-    keys = np.empty(len(clients), np.uint64)
-    shared = bits(bits(bits(bits(0, seed), purpose), round), segment)
+def _fill_keys(seed: int, use: int, round: int, segment: int, clients: Array, keys: Array) -> None:
+    shared = bits(bits(bits(bits(0, seed), use), round), segment)
     for m in range(len(clients)):
         keys[m] = bits(shared, clients[m])
-    return keys
 
 
 @kernel
@@ -93,10 +98,9 @@ def _fill_normals(keys: Array, values: Array) -> None:
 
 
 @kernel
-def _subsets(keys: Array, size: int, count: int) -> Array:
+def _fill_subsets(keys: Array, size: int, chosen: Array) -> None:
     """Floyd's sampling into a bitmap, which then yields the members in memory order."""
-    chosen, marks = np.empty((len(keys), count), np.uint32), np.zeros(size // 64 + 1, np.uint64)
-    one = np.uint64(1)
+    count, marks, one = chosen.shape[1], np.zeros(size // 64 + 1, np.uint64), np.uint64(1)
     for m in range(len(keys)):
         for last in range(size - count, size):
             pick = below(keys[m], last, last + 1)
@@ -109,4 +113,3 @@ def _subsets(keys: Array, size: int, count: int) -> Array:
                 chosen[m, found] = 64 * word + trailing_zeros(marks[word])
                 marks[word] &= marks[word] - one
                 found += 1
-    return chosen

@@ -36,15 +36,35 @@ class Ranks:
         """Only rank 0 does the work, and all get its result or its error."""
         return work()
 
+    def together(self, work: Callable[[], T]) -> T:
+        """What `work` gives here, unless it fails on any rank.
+
+        An error can quote a cell, so it stays with the rank that it happened on.
+        """
+        try:
+            done = work()
+        except InputError:
+            self.each(lambda: False)
+            raise
+        if not all(fine := self.each(lambda: True)):
+            failed = fine.index(False)
+            raise InputError(f"Rank {failed} cannot use its data. Its own output says why.")
+        return done
+
     def total(self, values: Array) -> Array:
+        """The sum over the ranks."""
         return values
+
+    def broadcast(self, data: Any) -> Any:
+        """Overwrites `data` with that of rank 0, and returns it."""
+        return data
 
     def collect(self, arrays: Mapping[str, Array]) -> list[dict[str, Array]]:
         """On rank 0, every rank's arrays."""
         return [dict(arrays)]
 
     def deal(self, arrays: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-        """The reverse."""
+        """Each rank's own arrays, from the list that rank 0 has."""
         return dict(arrays[0])
 
     def check_alike(self, settings: Mapping[str, Any]) -> None:
@@ -60,21 +80,23 @@ _CHECKSUMS = ("training data", "test data", "split among clients", "starting poi
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any], wording: str) -> str:
-    return "; ".join(
-        f"the {name} differs"
-        if name in _CHECKSUMS
-        else f"{name} {wording.format(first.get(name), second.get(name))}"
-        for name in {**first, **second}
-        if first.get(name) != second.get(name)
-    )
+    """The settings that differ, in words. `wording` takes the two values."""
+    found = []
+    for name in {**first, **second}:
+        one, other = first.get(name), second.get(name)
+        if one == other:
+            continue
+        if name in _CHECKSUMS:
+            found.append(f"the {name} differs")
+        elif isinstance(one, Mapping) and isinstance(other, Mapping):
+            found.append(differences(one, other, wording))
+        else:
+            found.append(f"{name} {wording.format(one, other)}")
+    return "; ".join(found)
 
 
 def launched() -> bool:
     """Whether torchrun started this process, or it has joined a process group itself."""
-    torch = sys.modules.get("torch")
-    joined = (
-        torch is not None
-        and torch.distributed.is_available()
-        and torch.distributed.is_initialized()
-    )
+    dist = sys.modules.get("torch.distributed")
+    joined = dist is not None and dist.is_available() and dist.is_initialized()
     return joined or {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ)

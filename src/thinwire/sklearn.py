@@ -16,13 +16,12 @@ from sklearn.utils.validation import (
 )
 
 from thinwire.arrays import Array
-from thinwire.data.dataset import Dataset
-from thinwire.data.splits import rows_by_value
+from thinwire.data.dataset import Dataset, rows_by_value
 from thinwire.errors import InputError
 from thinwire.methods.method import Method
-from thinwire.preparation import Preparation
-from thinwire.problems.predictor import as_probabilities
-from thinwire.training import run
+from thinwire.problems.linear.predictor import as_probabilities
+from thinwire.problems.linear.preparation import Preparation
+from thinwire.training.runs import run
 
 
 class _Federated(BaseEstimator):  # type: ignore[misc]
@@ -123,7 +122,7 @@ class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         X, y = validate_data(self, X, y, accept_sparse="csr", y_numeric=True)
-        mean = y.mean(dtype=np.float64) * self.fit_intercept
+        mean = y.mean(dtype=np.float64) if self.fit_intercept else 0.0
         weights, intercepts = self._train(X, y - mean, groups, "least-squares")
         self.coef_, self.intercept_ = weights[0], float(intercepts[0] + mean)
         return self

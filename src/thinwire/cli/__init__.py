@@ -8,42 +8,77 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
 
-from thinwire.cli.commands import app
-from thinwire.cli.config import with_config
-from thinwire.errors import InputError, RankLost
+from cyclopts import App, ArgumentCollection, CycloptsError, Parameter, Token
+from cyclopts.config import Dict, Toml
+
+from thinwire.cli.commands import app, with_flags
+from thinwire.errors import InputError, LinkError
 
 BAD_INPUT = 2
-RANK_LOST = 3
+LINK_LOST = 3
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    from cyclopts import CycloptsError
-
     if arguments is None:  # The process is ours. Its libraries make many objects, and few die.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has λ.
     try:
-        words = with_config(sys.argv[1:] if arguments is None else arguments)
-        if words[:1] != ["run"] and "TORCHELASTIC_RUN_ID" in os.environ:
-            raise InputError("Only `thinwire run` works across ranks. Start this without torchrun.")
-        sys.exit(app(words, exit_on_error=False))
-    except RankLost as error:
-        print(f"thinwire: {error}", file=sys.stderr, flush=True)
-        os._exit(RANK_LOST)  # Closing the process group in order would wait for the dead.
+        sys.exit(app.meta(arguments, exit_on_error=False))
+    except LinkError as error:
+        _complain(error)
+        os._exit(LINK_LOST)  # Closing the process group in order would wait for the dead.
     except CycloptsError:  # Already printed.
         sys.exit(BAD_INPUT)
     except (InputError, MemoryError) as error:
-        print(f"thinwire: {str(error) or 'Out of memory.'}", file=sys.stderr)
+        _complain(str(error) or "Out of memory.")
         sys.exit(BAD_INPUT)
     except BrokenPipeError:  # As under `head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt as stop:
         if stop.args:
-            print(f"thinwire: {stop}", file=sys.stderr)
+            _complain(stop)
         warnings.simplefilter("ignore")  # joblib would report the work that was cancelled.
         sys.exit(128 + getattr(stop, "signal", signal.SIGINT))
+
+
+@app.meta.default
+def _launch(
+    *words: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+    config: Annotated[Path | None, Parameter(help="A TOML file of options.")] = None,
+) -> Any:
+    if words[:1] != ("run",) and "TORCHELASTIC_RUN_ID" in os.environ:
+        raise InputError("Only `thinwire run` works across ranks. Start this without torchrun.")
+    app.config = [] if config is None else [partial(_fill_from, config)]
+    try:
+        return app(words, exit_on_error=False)
+    finally:
+        app.config = []
+
+
+def _fill_from(path: Path, app: App, commands: Any, arguments: ArgumentCollection) -> None:
+    """Let cyclopts add the file's options to those that the command line lacks."""
+    try:
+        options = dict(Toml(path, must_exist=True, encoding="utf-8-sig").config)
+    except (OSError, CycloptsError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    by_name = {argument.name.lstrip("-").lower(): argument for argument in arguments}
+    if any(by_name[name].tokens for name in ("epochs", "rounds") if name in by_name):
+        options = {name: own for name, own in options.items() if name not in ("epochs", "rounds")}
+    if "data" in by_name and (data := options.pop("data", [])) and not by_name["data"].tokens:
+        for source in data if isinstance(data, list) else [data]:  # DATA has no flag to match.
+            by_name["data"].append(Token(value=str(source), source=str(path)))
+    for name, value in options.items():
+        if isinstance(value, list) and name not in ("drop", "category"):
+            options[name] = ",".join(map(str, value))
+    Dict(options, source=str(path))(app, (), arguments)
+
+
+def _complain(message: object) -> None:
+    print(f"thinwire: {with_flags(str(message))}", file=sys.stderr, flush=True)

@@ -1,29 +1,33 @@
 """`thinwire theory`: reading constants, and printing certificates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
 from typing import Any
 
-from thinwire.amounts import count, size
+from thinwire.amounts import count, number, size
 from thinwire.cli.inputs import build_each, build_method, build_problem
-from thinwire.cli.options import DataOptions, MethodOptions, TheoryOptions
+from thinwire.cli.options import MethodOptions, NumberOptions, TheoryOptions
 from thinwire.cli.printing import print_labelled, print_table
 from thinwire.errors import InputError, look_up, unknown
 from thinwire.methods.catalogue import CATALOGUE
-from thinwire.methods.lanes import Setting
-from thinwire.methods.method import Method
+from thinwire.options import DataOptions
 from thinwire.problems.base import as_problem
 from thinwire.theory.certificate import Certificate, certify
 from thinwire.theory.constants import Constants, measure
-from thinwire.tuning.grids import TimesTheory, number, value
+from thinwire.training.steps import TimesTheory, value
 
 _METRICS = {"gap": "f − f*", "grad_norm": "‖∇f‖"}
 _SHOWN_CONSTANTS = ("L", "Lmax", "mu", "heterogeneity", "variance", "start_gap")
 
 
 def certify_all(
-    data: Sequence[str], source: DataOptions, recipe: MethodOptions, asked: TheoryOptions, one: bool
+    data: Sequence[str],
+    source: DataOptions,
+    recipe: MethodOptions,
+    numbers: NumberOptions,
+    asked: TheoryOptions,
+    one: bool,
 ) -> list[Certificate]:
     if bool(data) == bool(asked.constants):
         raise InputError("Give either DATA or --constants.")
@@ -32,16 +36,17 @@ def certify_all(
         constants = _read_constants(asked.constants)
     else:
         constants = measure(as_problem(build_problem(data, source, asked.seed)))
-    return [_certify(constants, method, asked, one) for method in methods]
+    given, found = {name: value(own, name) for name, own in vars(numbers).items()}, []
+    for method in methods:
+        # In a table, a method ignores the numbers that it has no use for.
+        useful = given if one else ("step", "momentum", *method.hyperparameters)
+        check = partial(certify, constants, method, target=asked.target, mode=asked.mode)
+        found.append(_certify(check, {name: given[name] for name in given if name in useful}))
+    return found
 
 
-def _certify(constants: Constants, method: Method, asked: TheoryOptions, one: bool) -> Certificate:
-    """In a table, a method ignores the numbers that it has no use for."""
-    useful = {"local_step": method.takes_local_step, "alpha": method.exchange.uses_alpha}
-    names = [name for name in vars(Setting()) if one or useful.get(name, True)]
-    given = {name: value(getattr(asked, name), name) for name in names}
-    numbers: dict[str, Any] = {name: v for name, v in given.items() if isinstance(v, float)}
-    check = partial(certify, constants, method, target=asked.target, mode=asked.mode)
+def _certify(check: Callable[..., Certificate], given: Mapping[str, object]) -> Certificate:
+    numbers = {name: own for name, own in given.items() if isinstance(own, float)}
     found = check(**numbers)
     multiples = {
         name: multiple.factor * step

@@ -1,37 +1,26 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import re
 import sys
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from thinwire.cli.options import (
-    METHOD,
-    BudgetOptions,
-    DataOptions,
-    FolderOptions,
-    GridOptions,
-    Jobs,
-    Json,
-    LinkOptions,
-    MethodOptions,
-    Out,
-    Overwrite,
-    Seeds,
-    StepOptions,
-    TheoryOptions,
-)
+from thinwire.cli import options
+from thinwire.cli.options import METHOD, Data, Jobs, Json, MethodOptions, NumberOptions, Seeds
+from thinwire.options import DataOptions
 
 DIVERGED = 1
+_ITERATE = "Or drawn, to end at the random iterate that the nonconvex theorems speak of."
+_EXPERIMENTS = "non-local, local, theoretical, or sadiev for those; nonconvex; resnet, last-layer."
 
 app = App(
     name="thinwire",
     help="Train one model across many data holders, sending about a bit per parameter.",
-    help_epilogue="Every command takes --config FILE, a TOML file of options.",
     help_format="plaintext",
-    default_parameter=Parameter(negative=()),
+    default_parameter=Parameter(negative=(), name_transform=lambda name: name.replace("_", "-")),
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
@@ -50,29 +39,30 @@ def run(
     data: Sources,
     /,
     *,
-    source: DataOptions = DataOptions(),
+    source: Data = DataOptions(),
     recipe: MethodOptions = MethodOptions(),
-    steps: StepOptions = StepOptions(),
-    budget: BudgetOptions = BudgetOptions(),
-    folder: FolderOptions = FolderOptions(),
+    numbers: NumberOptions = NumberOptions(),
+    iterate: Annotated[str, Parameter(group=METHOD, help=_ITERATE)] = "last",
+    budget: options.BudgetOptions = options.BudgetOptions(),
+    folder: options.FolderOptions = options.FolderOptions(),
     json: Json = False,
 ) -> int:
     """Train one model."""
-    from thinwire import training
     from thinwire.cli import inputs, printing
-    from thinwire.distributed.launch import current_ranks
+    from thinwire.results import formatting
+    from thinwire.training import runs
+    from thinwire.training.preparing import current_ranks
 
-    method = inputs.build_method(recipe)
+    method, changes = inputs.method_and_changes(recipe)
     problem = inputs.build_problem(data, source, budget.seed)
-    result = training.run(
-        problem, method, **vars(steps), **vars(budget), **vars(folder), progress=True
-    )
+    given = vars(numbers) | vars(budget) | vars(folder) | changes
+    result = runs.run(problem, method, **given, iterate=iterate, progress=True)
     if not current_ranks().leads:
         return 0
     if json:
         printing.print_json(result.summary())
     else:
-        printing.print_run(result, folder.out)
+        printing.print_labelled(formatting.summary_lines(result, folder.out))
     if result.status == "diverged":
         print(f"thinwire: {printing.divergence(result)}", file=sys.stderr)
         return DIVERGED
@@ -84,30 +74,30 @@ def sweep(
     data: Sources,
     /,
     *,
-    source: DataOptions = DataOptions(),
+    source: Data = DataOptions(),
     recipe: MethodOptions = MethodOptions(),
-    grids: GridOptions = GridOptions(),
-    budget: BudgetOptions = BudgetOptions(),
+    grids: NumberOptions = NumberOptions(),
+    budget: options.BudgetOptions = options.BudgetOptions(),
     seeds: Seeds = 1,
     jobs: Jobs = None,
     json: Json = False,
 ) -> int:
     """Run one method over a grid of settings.
 
-    --compressor, --downlink, --server and --schedule take comma lists here too.
+    Numbers take a comma list or powers of two, and the step is 2^-12..2^3 by default. The method's
+    parts, its batch and any --set.NAME take comma lists too.
     """
-    from thinwire import training
     from thinwire.cli import inputs, printing
+    from thinwire.training import runs
 
-    methods = inputs.build_variants(recipe)
+    method, changes = inputs.method_and_changes(recipe, grids=True)
     problem = inputs.build_problem(data, source, budget.seed)
-    swept = training.sweep(
-        problem, methods, **vars(grids), **vars(budget), seeds=seeds, jobs=jobs, progress=True
-    )
+    given = vars(grids) | vars(budget) | changes
+    swept = runs.sweep(problem, method, **given, seeds=seeds, jobs=jobs, progress=True)
     if json:
         printing.print_json(swept.summary())
     else:
-        printing.print_sweep(problem, methods, swept)
+        printing.print_sweep(problem, swept)
     return 0
 
 
@@ -119,14 +109,13 @@ def compare(
     methods: Annotated[
         str | None, Parameter(group=METHOD, help="A comma list. By default, one of each family.")
     ] = None,
-    source: DataOptions = DataOptions(),
+    source: Data = DataOptions(),
     recipe: MethodOptions = MethodOptions(),
-    budget: BudgetOptions = BudgetOptions(),
+    budget: options.BudgetOptions = options.BudgetOptions(),
     seeds: Seeds = 3,
     jobs: Jobs = None,
-    link: LinkOptions = LinkOptions(),
-    out: Out = None,
-    overwrite: Overwrite = False,
+    link: options.LinkOptions = options.LinkOptions(),
+    output: options.OutputOptions = options.OutputOptions(),
     json: Json = False,
 ) -> int:
     """Tune several methods, rank them by bytes, and write a report.
@@ -134,25 +123,17 @@ def compare(
     With no DATA it uses the bundled breast-cancer data. Method options go to each method that
     takes them.
     """
-    from thinwire import comparison
     from thinwire.cli import inputs, printing
+    from thinwire.training import comparison
 
-    names = methods or recipe.method or ",".join(comparison.METHODS)
+    named = recipe.method if methods is None else methods
+    names = ",".join(comparison.METHODS) if named is None else named
     entrants = inputs.build_each(list(map(str.strip, names.split(","))), recipe)
     problem = inputs.build_problem(*inputs.or_example(data, source), budget.seed)
-    folder = out or _new_folder("thinwire-comparison")
+    folder = output.out or _new_folder("thinwire-comparison")
     limits = {name: value for name, value in vars(budget).items() if name != "gap"}
-    found = comparison.compare(
-        problem,
-        entrants,
-        **limits,
-        **vars(link),
-        seeds=seeds,
-        jobs=jobs,
-        out=folder,
-        overwrite=overwrite,
-        progress=True,
-    )
+    given: dict[str, Any] = limits | vars(link) | vars(output) | {"out": folder}
+    found = comparison.compare(problem, entrants, **given, seeds=seeds, jobs=jobs, progress=True)
     if json:
         printing.print_json(found.summary())
     else:
@@ -165,16 +146,20 @@ def theory(
     data: Sources = [],  # noqa: B006
     /,
     *,
-    source: DataOptions = DataOptions(),
+    source: Data = DataOptions(),
     recipe: MethodOptions = MethodOptions(),
-    asked: TheoryOptions = TheoryOptions(),
+    numbers: NumberOptions = NumberOptions(),
+    asked: options.TheoryOptions = options.TheoryOptions(),
     json: Json = False,
 ) -> int:
-    """Give a method's certified step and bound, or with no --method a table of all."""
+    """Give a method's certified step and bound, or with no --method a table of all.
+
+    With --step or another of the method's numbers, that is certified instead.
+    """
     from thinwire.cli import certificates, printing
 
-    one = bool(recipe.method or recipe.estimator or recipe.exchange)
-    found = certificates.certify_all(data, source, recipe, asked, one)
+    one = (recipe.method, recipe.estimator, recipe.exchange) != (None, None, None)
+    found = certificates.certify_all(data, source, recipe, numbers, asked, one)
     if json:
         summaries = [each.summary() for each in found]
         printing.print_json(summaries[0] if one else {"methods": summaries})
@@ -187,32 +172,18 @@ def theory(
 
 @app.command(sort_key=5)
 def predict(
-    run: str,
-    data: str,
+    run: Annotated[str, Parameter(help="A run folder.")],
+    data: Annotated[str, Parameter(help="Rows like the training rows. A table needs no label.")],
     /,
     *,
-    probabilities: bool = False,
-    model: str | None = None,
-    decimal: str | None = None,
+    probabilities: Annotated[bool, Parameter(help="Add each class's probability.")] = False,
+    model: Annotated[str | None, Parameter(help="The module:function of your own network.")] = None,
+    decimal: Annotated[str | None, Parameter(help="The decimal mark, if it is in doubt.")] = None,
 ) -> int:
-    """Print one prediction a row, as CSV.
+    """Print one prediction a row, as CSV."""
+    from thinwire.cli import printing
 
-    Parameters
-    ----------
-    run
-        A run folder.
-    data
-        Rows of the kind that the model was trained on. A table needs no label column.
-    probabilities
-        Add each class's probability.
-    model
-        The module:function of a network of your own.
-    decimal
-        The decimal mark, . or , where a table leaves it in doubt.
-    """
-    from thinwire.cli import predictions
-
-    predictions.print_predictions(run, data, model, decimal, probabilities=probabilities)
+    printing.print_predictions(run, data, model, decimal, probabilities=probabilities)
     return 0
 
 
@@ -221,15 +192,14 @@ def report(
     runs: Annotated[list[str], Parameter(help="Run folders, or folders that compare wrote.")],
     /,
     *,
-    link: LinkOptions = LinkOptions(),
-    out: Out = None,
-    overwrite: Overwrite = False,
+    link: options.LinkOptions = options.LinkOptions(),
+    output: options.OutputOptions = options.OutputOptions(),
 ) -> int:
     """Write report.html and figures as PDF and PNG. For one folder, they go into it."""
     from thinwire.results import report
     from thinwire.results.folder import check_free
 
-    if out is not None and not overwrite and out not in runs:
+    if (out := output.out) is not None and not output.overwrite and out not in runs:
         check_free(Path(out))
     folder = out or (runs[0] if len(runs) == 1 else _new_folder("thinwire-report"))
     print(report.report(runs, folder, **vars(link)))
@@ -238,60 +208,21 @@ def report(
 
 @app.command(sort_key=7)
 def reproduce(
-    name: str,
+    name: Annotated[str, Parameter(help=_EXPERIMENTS)],
     /,
     *,
-    data_dir: str | None = None,
-    datasets: str | None = None,
-    epochs: int | None = None,
-    images: int | None = None,
-    steps: str | None = None,
-    device: str | None = None,
-    seed: int = 0,
+    scale: options.ScaleOptions = options.ScaleOptions(),
     jobs: Jobs = None,
-    out: Out = None,
-    overwrite: Overwrite = False,
+    output: options.OutputOptions = options.OutputOptions(),
     json: Json = False,
 ) -> int:
-    """Run an experiment of the papers, and say whether each claim held.
-
-    Parameters
-    ----------
-    name
-        non-local, local, theoretical, or sadiev for those three; nonconvex; resnet, last-layer.
-    data_dir
-        The folder that holds the data. By default it is downloaded.
-    datasets
-        A comma list, instead of all.
-    epochs
-        Instead of the full length.
-    images
-        For networks: train on so many, instead of all.
-    steps
-        For resnet: the grid to search.
-    device
-        For networks: cpu or cuda.
-    seed
-        Fixes every random draw.
-    """
+    """Run an experiment of the papers, and say whether each claim held."""
     from thinwire.cli import printing
     from thinwire.experiments import reproduction
 
-    folder = out or _new_folder("thinwire-reproduction")
-    outcomes = reproduction.reproduce(
-        name,
-        data_dir=data_dir,
-        datasets=datasets.split(",") if datasets else None,
-        epochs=epochs,
-        images=images,
-        steps=steps,
-        device=device,
-        seed=seed,
-        jobs=jobs,
-        out=folder,
-        overwrite=overwrite,
-        progress=True,
-    )
+    folder = output.out or _new_folder("thinwire-reproduction")
+    given: dict[str, Any] = vars(scale) | vars(output) | {"out": folder}
+    outcomes = reproduction.reproduce(name, **given, jobs=jobs, progress=True)
     if json:
         printing.print_json({"experiments": [outcome.summary() for outcome in outcomes]})
     else:
@@ -318,6 +249,23 @@ def methods(*, json: Json = False) -> int:
         rows = [[entry[column] for column in columns] for entry in entries]
         printing.print_table([[column.title() for column in columns], *rows])
     return 0
+
+
+def with_flags(message: str) -> str:
+    """The library's words, with the command's flags for its keywords.
+
+    >>> with_flags('Give `model="cnn"`, `resume=True` or `data_dir`, but no `unicorn`.')
+    'Give --model cnn, --resume or --data-dir, but no `unicorn`.'
+    """
+
+    def as_flag(keyword: re.Match[str]) -> str:
+        flag, value = "--" + keyword[1].replace("_", "-"), keyword[2]
+        commands = (app[name].assemble_argument_collection() for name in ("run", "reproduce"))
+        if not any(flag in argument.names for own in commands for argument in own):
+            return keyword[0]
+        return flag if value in (None, "True") else f"{flag} {value}"
+
+    return re.sub(r'`(\w+)(?:="?([^"`]+)"?)?`', as_flag, message)
 
 
 def _new_folder(stem: str) -> str:

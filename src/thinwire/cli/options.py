@@ -1,9 +1,11 @@
 """The options that commands share. This module stays free of numerical imports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from cyclopts import Group, Parameter
+
+from thinwire.options import DataOptions
 
 DATA = Group("Data and model", sort_key=1)
 METHOD = Group("Method", sort_key=2)
@@ -11,54 +13,12 @@ BUDGET = Group("Budget", sort_key=3)
 THEORY = Group("Theory", sort_key=3)
 OUTPUT = Group("Output", sort_key=4)
 
+Data = Annotated[DataOptions, Parameter(name="*", group=DATA, negative=None, negative_iterable=())]
 Json = Annotated[bool, Parameter(group=OUTPUT, help="Print one JSON object and nothing else.")]
 Seeds = Annotated[int, Parameter(group=BUDGET, help="Repeat with so many seeds, from --seed on.")]
-Out = Annotated[
-    str | None, Parameter(group=OUTPUT, help="The folder to write. By default a new one here.")
-]
-Overwrite = Annotated[bool, Parameter(group=OUTPUT, help="Replace what that folder holds.")]
 Jobs = Annotated[
     int | None, Parameter(group=BUDGET, help="Processes to use. Long work takes every core.")
 ]
-
-
-@Parameter(name="*", group=DATA)
-@dataclass(frozen=True, kw_only=True)
-class DataOptions:
-    model: str | None = None
-    """logistic, softmax, least-squares, cnn, resnet18 or module:function. The labels can decide."""
-    label: str | None = None
-    """The column of a table to predict."""
-    drop: tuple[str, ...] = ()
-    """A column to leave out. Repeat it for several."""
-    category: tuple[str, ...] = ()
-    """A column to take as categories, though it looks like numbers."""
-    decimal: str | None = None
-    """The decimal mark, . or , where a table leaves it in doubt."""
-    test: str | None = None
-    """A file of held-out rows."""
-    holdout: str | None = None
-    """Hold out this many rows, or a share such as 20%."""
-    clients: int | None = None
-    """How many clients share the rows. 10 by default."""
-    split: str | None = None
-    """iid (the default), sorted, dirichlet:0.3 or column:NAME."""
-    weights: str = "rows"
-    """Weigh clients by their rows, or uniform."""
-    l2: Annotated[float | None, Parameter(name="--l2")] = None
-    """λ of the penalty λ‖x‖². 1/(2·rows) by default."""
-    kappa: float | None = None
-    """Choose λ for this condition number."""
-    nonconvex: float | None = None
-    """λ of the penalty λ·Σ x²/(1 + x²), instead of L2."""
-    no_intercept: bool = False
-    """Fit no intercept."""
-    no_scale: bool = False
-    """Leave the features unscaled."""
-    device: str | None = None
-    """For a network: cpu or cuda."""
-    augment: bool = False
-    """Mirror and shift training images at random."""
 
 
 @Parameter(name="*", group=METHOD)
@@ -92,34 +52,21 @@ class MethodOptions:
     """How many clients take part in a round, or a share of them."""
     weight_decay: float | None = None
     """The server adds this times x to the gradient."""
+    set: dict[str, str] = field(default_factory=dict)
+    """Any other number or field of a part, as in --set.beta2 0.99."""
 
 
 @Parameter(name="*", group=METHOD)
 @dataclass(frozen=True, kw_only=True)
-class StepOptions:
-    step: str = "auto"
+class NumberOptions:
+    step: str | None = None
     """The server's step: a number, auto, theory, or a multiple such as 4*theory."""
-    local_step: str = "auto"
+    local_step: str | None = None
     """The same for the clients' own steps."""
     momentum: str | None = None
     """The server's momentum. Published methods have none."""
     alpha: str | None = None
     """The rate at which DIANA's shifts learn. 1/(1 + ω) by default."""
-    iterate: str = "last"
-    """Or drawn, to end at the random iterate that the nonconvex theorems speak of."""
-
-
-@Parameter(name="*", group=METHOD)
-@dataclass(frozen=True, kw_only=True)
-class GridOptions:
-    step: str = "2^-12..2^3"
-    """Powers of two, or a comma list such as 0.1,0.3,1. Add *theory for multiples of that."""
-    local_step: str | None = None
-    """A grid of the same kind."""
-    momentum: str | None = None
-    """A grid of the same kind."""
-    alpha: str | None = None
-    """A grid of the same kind."""
 
 
 @Parameter(name="*", group=THEORY)
@@ -129,14 +76,6 @@ class TheoryOptions:
     """The error to reach: f − f*, or for a nonconvex theorem the gradient norm."""
     mode: str | None = None
     """The kind of theorem: convex, pl or nonconvex. By default the best that applies."""
-    step: str | None = None
-    """Certify this step, instead of finding the largest."""
-    local_step: str | None = None
-    """The same for the clients' own steps."""
-    momentum: str | None = None
-    """The server's momentum."""
-    alpha: str | None = None
-    """The rate at which DIANA's shifts learn."""
     constants: str | None = None
     """Instead of DATA, such as clients=10,dimension=100,L=2,Lmax=6,mu=0.1,convex."""
     seed: int = 0
@@ -178,3 +117,31 @@ class LinkOptions:
     """Of a client's link, for the estimated time."""
     latency: str = "20ms"
     """Of a round trip."""
+
+
+@Parameter(name="*", group=OUTPUT)
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions:
+    out: str | None = None
+    """The folder to write. By default a new one here."""
+    overwrite: bool = False
+    """Replace what that folder holds."""
+
+
+@Parameter(name="*", group=DATA)
+@dataclass(frozen=True, kw_only=True)
+class ScaleOptions:
+    data_dir: str | None = None
+    """The folder that holds the data. By default it is downloaded."""
+    datasets: str | None = None
+    """A comma list, instead of all."""
+    epochs: int | None = None
+    """Instead of the full length."""
+    images: int | None = None
+    """For networks: train on so many, instead of all."""
+    steps: str | None = None
+    """For resnet: the grid to search."""
+    device: str | None = None
+    """For networks: cpu or cuda."""
+    seed: int = 0
+    """Fixes every random draw."""

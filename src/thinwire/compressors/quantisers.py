@@ -1,4 +1,4 @@
-"""Sending every value in a few bits, by rounding it where it stands."""
+"""Sending every value, as a floating-point number or rounded to a few bits where it stands."""
 
 import math
 from abc import abstractmethod
@@ -8,11 +8,87 @@ import numpy as np
 
 from thinwire.arrays import Array
 from thinwire.compressors.base import Compressor, Contractive
-from thinwire.compressors.blocks import block_count, block_slice, longest_block
-from thinwire.compressors.decoded import Dense
-from thinwire.compressors.wire import Codes, Fields, Layout, Numbers
+from thinwire.compressors.wire import (
+    Codes,
+    Dense,
+    Fields,
+    Layout,
+    Numbers,
+    block_count,
+    block_slice,
+    longest_block,
+)
 from thinwire.jit import kernel, summing_kernel
 from thinwire.randomness import Draws, bits, uniform
+
+
+@dataclass(frozen=True)
+class Floats(Compressor):
+    """The values as float32 or float64."""
+
+    bits: int = 32
+    lossless = True
+
+    def __str__(self) -> str:
+        return "none" if self.bits == 32 else f"float{self.bits}"
+
+    def layout(self, size: int) -> Layout:
+        return {"values": Numbers(size, f"<f{self.bits // 8}")}
+
+    def encode(self, vectors: Array, draws: Draws) -> Fields:
+        return {"values": vectors.astype(f"<f{self.bits // 8}")}
+
+    def decode(self, fields: Fields, size: int, draws: Draws) -> Dense:
+        return Dense(fields["values"])
+
+    def variance(self, size: int) -> float:
+        return 0.0
+
+
+FLOAT32 = Floats(32)
+
+
+@dataclass(frozen=True)
+class Float16(Compressor):
+    """The nearest half-precision floats, which end at 65,504 and lose digits below 6e-5."""
+
+    proven = False
+
+    def layout(self, size: int) -> Layout:
+        return {"values": Numbers(size, "<f2")}
+
+    def encode(self, vectors: Array, draws: Draws) -> Fields:
+        return {"values": vectors.astype(np.float16)}
+
+    def decode(self, fields: Fields, size: int, draws: Draws) -> Dense:
+        return Dense(fields["values"].astype(np.float32))
+
+    def variance(self, size: int) -> float:
+        return 2.0**-22
+
+
+@dataclass(frozen=True)
+class BFloat16(Compressor):
+    """The upper half of each float32, rounded to the nearest, ties to even."""
+
+    proven = False
+
+    def layout(self, size: int) -> Layout:
+        return {"values": Numbers(size, "<u2")}
+
+    def encode(self, vectors: Array, draws: Draws) -> Fields:
+        whole = vectors.astype(np.float32)
+        whole[np.isnan(whole)] = np.nan  # Rounding would carry some NaNs over into a zero.
+        bits = whole.view(np.uint32)
+        bits += 0x7FFF + (bits >> 16 & 1)
+        return {"values": (bits >> 16).astype(np.uint16)}
+
+    def decode(self, fields: Fields, size: int, draws: Draws) -> Dense:
+        return Dense((fields["values"].astype(np.uint32) << 16).view(np.float32))
+
+    def variance(self, size: int) -> float:
+        return 2.0**-16
+
 
 BLOCK = 512
 
@@ -74,9 +150,6 @@ class TernGrad(Dithering):
 
     levels = 1
 
-    def __str__(self) -> str:
-        return "terngrad"
-
     def blocks(self, size: int) -> int:
         return 1
 
@@ -90,9 +163,6 @@ class TernGrad(Dithering):
 @dataclass(frozen=True)
 class Natural(Compressor):
     """Rounds at random to a power of two: a float32's sign and exponent. Horváth et al. 2022."""
-
-    def __str__(self) -> str:
-        return "natural"
 
     def layout(self, size: int) -> Layout:
         return {"codes": Codes(size, 9)}
@@ -112,9 +182,6 @@ class Natural(Compressor):
 @dataclass(frozen=True)
 class Sign(Contractive):
     """The signs, times the mean magnitude. Karimireddy et al. 2019."""
-
-    def __str__(self) -> str:
-        return "sign"
 
     def layout(self, size: int) -> Layout:
         return {"scale": Numbers(1), "codes": Codes(size, 1)}

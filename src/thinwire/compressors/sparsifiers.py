@@ -8,8 +8,7 @@ import numpy as np
 from thinwire.amounts import Amount
 from thinwire.arrays import Array
 from thinwire.compressors.base import Compressor, Contractive
-from thinwire.compressors.decoded import Scattered, Window, row
-from thinwire.compressors.wire import Codes, Fields, Layout, Numbers
+from thinwire.compressors.wire import Codes, Fields, Layout, Numbers, Scattered, Window, row
 from thinwire.errors import InputError
 from thinwire.jit import kernel
 from thinwire.randomness import Draws
@@ -51,7 +50,7 @@ class RandK(Sparsifier):
 
     def encode(self, vectors: Array, draws: Draws) -> Fields:
         indices = self.places(vectors.shape[2], draws)[None]
-        return {"values": _gather(vectors, indices), "indices": indices}
+        return _gathered(vectors, indices)
 
     def decode(self, fields: Fields, size: int, draws: Draws) -> Scattered:
         values = fields["values"]
@@ -89,7 +88,7 @@ class TopK(Sparsifier, Contractive):
         size = vectors.shape[2]
         dropped = size - self.count(size)
         indices = np.abs(vectors).argpartition(dropped)[..., dropped:].astype(np.uint32)
-        return {"values": _gather(vectors, indices), "indices": indices}
+        return _gathered(vectors, indices)
 
     def decode(self, fields: Fields, size: int, draws: Draws) -> Scattered:
         indices = fields["indices"].astype(np.uint32, copy=False)
@@ -105,14 +104,18 @@ def window_starts(draws: Draws, size: int) -> Array:
     return (draws.keys() % np.uint64(size)).astype(np.int64)
 
 
+def _gathered(vectors: Array, indices: Array) -> Fields:
+    values = np.empty((len(vectors), *indices.shape[1:]), np.float32)
+    _gather(vectors, indices, values)
+    return {"values": values, "indices": indices}
+
+
 @kernel
-def _gather(vectors: Array, indices: Array) -> Array:
-    values = np.empty((len(vectors), indices.shape[1], indices.shape[2]), np.float32)
+def _gather(vectors: Array, indices: Array, values: Array) -> None:
     for lane, m in np.ndindex(values.shape[:2]):
         places = row(indices, lane, m)
         for i in range(len(places)):
             values[lane, m, i] = vectors[lane, m, places[i]]
-    return values
 
 
 @kernel

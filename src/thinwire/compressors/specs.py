@@ -4,8 +4,16 @@ from collections.abc import Callable
 
 from thinwire.amounts import Amount
 from thinwire.compressors.base import Compressor
-from thinwire.compressors.floats import FLOAT32, BFloat16, Float16, Floats
-from thinwire.compressors.quantisers import Natural, Qsgd, Sign, TernGrad
+from thinwire.compressors.quantisers import (
+    FLOAT32,
+    BFloat16,
+    Float16,
+    Floats,
+    Natural,
+    Qsgd,
+    Sign,
+    TernGrad,
+)
 from thinwire.compressors.rotated import LLOYD_MAX, Rotated
 from thinwire.compressors.sparsifiers import RandK, RandWindow, TopK
 from thinwire.errors import InputError, unknown, whole_number

@@ -1,18 +1,81 @@
-"""Agreeing on one schema from the clients' summaries."""
+"""Agreeing on one schema: what each client says of its rows, in plain JSON, and what follows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from thinwire.amounts import count
 from thinwire.arrays import Array
-from thinwire.data.moments import Moments
-from thinwire.data.scaling import Scaling
-from thinwire.data.schema import Column, Schema
-from thinwire.data.summaries import MOST_INFERRED_CLASSES, Summary
+from thinwire.data.dataset import Dataset, are_fractional
+from thinwire.data.scaling import Moments, Scaling, largest_magnitudes
+from thinwire.data.schema import Column, Part, Schema
 from thinwire.errors import InputError
+
+if TYPE_CHECKING:
+    from thinwire.data.tables import Table
+
+Summary: TypeAlias = dict[str, Any]
+
+MOST_INFERRED_CLASSES = 20
+LEAST_DISCLOSED = 5
+"""A site that has its own file keeps quiet about a category with fewer rows."""
+
+
+def summarise(part: Part, model: str | None, *, private: bool) -> Summary:
+    summary = {"rows": len(part), "labels": _labels(part.labels, model, private)}
+    if not isinstance(part, Dataset):
+        columns = _columns(part, LEAST_DISCLOSED if private else 1)
+        return summary | {"columns": columns, "decimal_commas": part.decimal_commas}
+    summary |= {"first_index": part.first_index, "width": part.width}
+    if not part.is_sparse:
+        return summary | {"moments": [own.tolist() for own in Moments.of(part.features)]}
+    largest = largest_magnitudes(part)
+    used = np.flatnonzero(largest)
+    return summary | {"used": used.tolist(), "largest": largest[used].tolist()}
+
+
+def _labels(labels: Array, model: str | None, private: bool) -> Summary:
+    """The values are named only where they may be classes."""
+    values, text = np.unique(labels), labels.dtype.kind == "U"
+    fractional = are_fractional(values)
+    few = len(values) <= (2 if fractional else MOST_INFERRED_CLASSES)
+    named = model != "least-squares" and (text or few or bool(model) or not private)
+    if (
+        private
+        and named
+        and len(values) > max(MOST_INFERRED_CLASSES, len(labels) / LEAST_DISCLOSED)
+    ):
+        raise InputError(
+            f"The {len(labels):,} rows have {len(values):,} labels: too many for classes."
+        )
+    said: Summary = {
+        "text": text,
+        "fractional": fractional,
+        "values": values.tolist() if named else None,
+    }
+    if not text and (model == "least-squares" or (fractional and model is None)):
+        said["moments"] = [own.tolist() for own in Moments.of(labels.astype(float)[:, None])]
+    return said
+
+
+def _columns(table: "Table", least: int) -> Summary:
+    columns: Summary = {}
+    for name, column in table.features.items():
+        cells = column.to_numpy()
+        if cells.dtype.kind == "f":
+            columns[str(name)] = {"moments": [own.tolist() for own in Moments.of(cells[:, None])]}
+            continue
+        counts = column.value_counts()
+        named = (counts >= least) | (counts.index == "")
+        columns[str(name)] = {
+            "categories": sorted(counts.index[named]),
+            "undisclosed": int((~named).sum()),
+            "filled": int((cells != "").sum()),
+        }
+    return columns
+
 
 _NEARLY_UNIQUE = 0.8
 """A text column is left out if its distinct values are more than this share of its cells."""
@@ -77,7 +140,7 @@ def _agree_on_labels(labels: Sequence[Summary], model: str | None) -> tuple[str,
         return "softmax", values
     raise InputError(
         f"The labels are {len(values) if named else 'many'} different whole numbers, which could "
-        "be classes or quantities. Say which with --model softmax or --model least-squares."
+        'be classes or quantities. Say which with `model="softmax"` or `model="least-squares"`.'
     )
 
 
@@ -95,12 +158,12 @@ def _agree_on_indices(summaries: Sequence[Summary]) -> tuple[int | None, Array]:
 def _agree_on_columns(
     tables: Sequence[Summary], rows: int
 ) -> tuple[list[Column], Moments, list[str]]:
-    from thinwire.data.table_files import key
+    from thinwire.data.tables import key
 
     keyed = [{key(name): column for name, column in table.items()} for table in tables]
     for number, own in enumerate(keyed):
-        for name in sorted(own.keys() ^ keyed[0].keys()):
-            raise InputError(f"Only one of client 0 and client {number} has the column {name!r}.")
+        if odd := own.keys() ^ keyed[0].keys():
+            raise InputError(f"Only one of clients 0 and {number} has the column {min(odd)!r}.")
     numbers, texts, moments, notes, empty = [], [], [], [], 0
     for name in tables[0]:
         said = [own[key(name)] for own in keyed]
@@ -110,7 +173,7 @@ def _agree_on_columns(
         if worded and merged.known[0]:
             raise InputError(
                 f"The column {name!r} has numbers at some clients and text at others. Mend it, or "
-                "give it to --category or --drop."
+                "give it to `category` or `drop`."
             )
         filled = int(merged.known[0]) + sum(own["filled"] for own in worded)
         categories = sorted({c for own in said for c in own.get("categories", [""])})

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from thinwire.data.dataset import Dataset, Matrix
 from thinwire.data.scaling import Scaling
-from thinwire.data.summaries import Part
 from thinwire.errors import InputError
 
 if TYPE_CHECKING:
     from thinwire.data.tables import Table, TableReader
+
+Part: TypeAlias = "Dataset | Table"
+"""Some rows, as they were read."""
 
 _MOST_DENSE_INDICATORS = 200
 
@@ -96,7 +98,7 @@ class Schema:
     def _encode(self, table: "Table") -> Matrix:
         import pandas as pd
 
-        from thinwire.data.table_files import key
+        from thinwire.data.tables import key
 
         cells = {key(name): column for name, column in table.features.items()}
         blocks, rows = [], np.arange(len(table))

@@ -1,16 +1,23 @@
-"""Where data comes from: a file, a bundled data set, or arrays."""
+"""Where data comes from: a LibSVM file, a bundled data set, or arrays. Tables are told by name."""
 
-from collections.abc import Sequence
+import bz2
+import gzip
+import io
+import lzma
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
+from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from thinwire.data.dataset import Data, Dataset, as_dataset
-from thinwire.data.files import is_table
-from thinwire.data.libsvm import read_libsvm
+from thinwire.arrays import Array
+from thinwire.data.dataset import MAX_FEATURES, Data, Dataset, Matrix, as_dataset, first_bad_row
 from thinwire.errors import InputError
 
 Source: TypeAlias = str | PathLike[str] | Data
@@ -63,3 +70,91 @@ def _bundled(name: str) -> Dataset:
     bunch = getattr(datasets, "load_" + name.replace("-", "_"))()
     names = bunch.get("target_names")
     return Dataset(bunch.data, bunch.target if names is None else np.asarray(names)[bunch.target])
+
+
+_OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def open_text(path: Path, errors: str) -> IO[str]:
+    opener = _OPENERS.get(path.suffix.lower(), open)
+    return opener(path, "rt", encoding="utf-8-sig", errors=errors)
+
+
+def table_suffix(path: Path) -> str | None:
+    suffix = (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a spreadsheet. Save it as CSV UTF-8.")
+    return suffix if suffix in (".csv", ".tsv", ".parquet") else None
+
+
+def is_table(source: object) -> bool:
+    if isinstance(source, str | PathLike):
+        return table_suffix(Path(source)) is not None
+    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
+
+
+_TOO_WIDE = f"a feature index is past the limit of {MAX_FEATURES:,}"
+
+
+def read_libsvm(paths: Sequence[Path]) -> list[Dataset]:
+    """Read files of one problem. They share a width, and count from 1 unless any has index 0."""
+    parsed = [_parse(path) for path in paths]
+    used = [matrix.indices for matrix, _ in parsed if matrix.nnz]
+    if not used:
+        raise InputError(f"{paths[0]} has labels but no features: is it a LibSVM file?")
+    base = min(1, *(int(columns.min()) for columns in used))
+    width = max(int(columns.max()) for columns in used) + 1 - base
+    datasets = []
+    for a, labels in parsed:
+        matrix = sparse.csr_array((a.data, a.indices - base, a.indptr), shape=(len(labels), width))
+        datasets.append(Dataset(matrix, labels, first_index=base))
+    return datasets
+
+
+class _Lines(io.RawIOBase):
+    """A file whose lines are counted as scikit-learn iterates over them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.number = 0
+        self.text = ""
+
+    def __iter__(self) -> Iterator[bytes]:
+        with open_text(self.path, errors="replace") as file:
+            for self.number, self.text in enumerate(file, start=1):
+                yield self.text.encode()
+
+    def go_to_row(self, row: int) -> None:
+        rows = (line for line in self if line.partition(b"#")[0].strip())
+        next(islice(rows, row, None))
+
+    def error(self, cause: str) -> InputError:
+        text = self.text.strip()
+        excerpt = text if len(text) <= 60 else text[:60] + "…"
+        return InputError(f"{self.path}, line {self.number}: {cause}: {excerpt!r}")
+
+
+def _parse(path: Path) -> tuple[Matrix, Array]:
+    from sklearn.datasets import load_svmlight_file
+
+    lines = _Lines(path)
+    try:
+        matrix, labels = load_svmlight_file(lines, zero_based=True)
+    except OverflowError:
+        raise lines.error(_TOO_WIDE) from None
+    except ValueError:
+        raise lines.error("expected 'label index:value …' with ascending indices") from None
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or f"the archive is damaged or cut short ({error})"
+        raise InputError(f"Cannot read {path}: {cause}.") from None
+    if not len(labels):
+        raise InputError(f"{path} has no rows.")
+
+    for values in (labels[:, None], matrix):
+        if (row := first_bad_row(values)) is not None:
+            lines.go_to_row(row)
+            raise lines.error("a value is NaN or infinite")
+    if matrix.shape[1] > MAX_FEATURES:
+        lines.go_to_row(int(np.searchsorted(matrix.indptr, matrix.indices.argmax(), "right")) - 1)
+        raise lines.error(_TOO_WIDE)
+    return matrix, labels

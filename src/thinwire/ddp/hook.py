@@ -12,12 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 import thinwire.torch  # noqa: F401  (Teaches the compressors to take tensors.)
 from thinwire.arrays import State
 from thinwire.compressors.base import Compressor
-from thinwire.ddp.segments import Layout
-from thinwire.ddp.transfer import Transfer
-from thinwire.distributed.group import Group
+from thinwire.ddp.transfer import Sharding, Transfer
+from thinwire.engines.ranks import Group
 from thinwire.errors import InputError, unknown, whole_number
-from thinwire.methods.assembly import method
-from thinwire.methods.lanes import Setting
+from thinwire.methods.catalogue import method
+from thinwire.methods.shifts import Diana
 from thinwire.ranks import differences
 
 _RULES = ("diana", "direct", "ef21")
@@ -47,7 +46,7 @@ def register(
     if exchange not in _RULES:
         raise unknown("exchange rule", exchange, _RULES)
     parts = method(exchange=exchange, compressor=compressor)
-    parts.check(Setting(alpha=alpha))
+    parts.check({} if alpha is None else {"alpha": alpha})
     if any(getattr(layer, "sparse", False) is True for layer in model.modules()):
         raise InputError("The hook needs dense gradients: make the embeddings with sparse=False.")
     if getattr(model, "skip_all_reduce_unused_params", False):
@@ -56,15 +55,10 @@ def register(
         )
     on_cpu = "gloo" in get_backend(model.process_group)
     ranks = Group(model.process_group, "cpu" if on_cpu else next(model.parameters()).device)
-    layout = Layout(
-        parts.exchange,
-        parts.compressor,
-        alpha,
-        whole_number("The seed", seed, least=0),
-        ranks.rank,
-        ranks.size,
-    )
-    hook = Hook(model, ranks, layout, scaler)
+    rule = Diana(max_alpha=alpha or 0.1) if exchange == "diana" else parts.exchange
+    seed = whole_number("The seed", seed, least=0)
+    sharding = Sharding(rule, parts.compressor, alpha, seed, ranks.rank, ranks.size)
+    hook = Hook(model, ranks, sharding, scaler)
     model.register_comm_hook(hook, _reduce)
     return hook
 
@@ -73,17 +67,17 @@ class Hook:
     """`bytes_sent` is what this rank has sent so far, and `steps` how often."""
 
     def __init__(
-        self, model: DistributedDataParallel, ranks: Group, layout: Layout, scaler: Any
+        self, model: DistributedDataParallel, ranks: Group, sharding: Sharding, scaler: Any
     ) -> None:
         self.bytes_sent = self.steps = 0
         self._ranks, self._scaler = ranks, scaler
         named = {n: p for n, p in model.module.named_parameters() if p.requires_grad}
         if any(parameter.is_complex() for parameter in named.values()):
             raise InputError("The hook takes real parameters, not complex ones.")
-        self._settings = {name: str(value) for name, value in vars(layout).items()}
+        self._settings = {name: str(value) for name, value in vars(sharding).items()}
         shared = {name: value for name, value in self._settings.items() if name != "rank"}
         ranks.check_alike(shared | {"scaler": scaler is not None})
-        self._segments = {id(named[name]): own for name, own in layout.segments(named).items()}
+        self._segments = {id(named[name]): own for name, own in sharding.segments(named).items()}
         self._transfers: list[Transfer] = []
         self._aggregated = 0
 
@@ -137,9 +131,8 @@ class Hook:
 
     def _shifts(self) -> Iterator[tuple[str, State, str]]:
         for segment in (segment for own in self._segments.values() for segment in own):
-            for way, channel in (("up", segment.up), ("down", segment.down)):
-                for end, state in channel.state.items() if channel else ():
-                    yield from ((f"{segment.name}.{way}.{end}", state, key) for key in state)
+            for end, state in segment.states.items():
+                yield from ((f"{segment.name}.{end}", state, key) for key in state)
 
 
 def _reduce(hook: Hook, bucket: GradBucket) -> torch.futures.Future[Tensor]:

@@ -1,16 +1,89 @@
-"""One bucket on its way: out to those who aggregate it and, if that is not everyone, back."""
+"""A gradient on its way: the segments that keep its shifts, and the buckets that carry them."""
 
-from collections.abc import Iterator, Sequence
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from thinwire.arrays import Array, product
-from thinwire.compressors.message import Payload
-from thinwire.ddp.segments import Channel, Commit, Segment, as_array
-from thinwire.distributed.group import Group
+from thinwire.arrays import Array, ParameterLayout, State, product
+from thinwire.compressors.base import Compressor, Payload
+from thinwire.compressors.quantisers import FLOAT32
+from thinwire.engines.ranks import Group
+from thinwire.errors import InputError
+from thinwire.methods.channel import Channel, Commit
+from thinwire.methods.exchange import Exchange
+
+MOST_GATHERING = 3
+"""Up to so many ranks, each sends its message to all. Past that, each aggregates a shard."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    name: str
+    start: int
+    stop: int
+    owner: int
+    """The rank that aggregates it, if it has a way `down`. Otherwise all do."""
+    up: Channel
+    down: Channel | None
+    """From the owner back to all."""
+    states: dict[str, State]
+    """`up.own` is this rank's shift. `up.mean` and `down.mean` are those of the receivers."""
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """How a model's gradient is cut into segments, and which rank aggregates each."""
+
+    exchange: Exchange
+    compressor: Compressor
+    alpha: float | None
+    seed: int
+    rank: int
+    ranks: int
+
+    def segments(self, parameters: Mapping[str, Tensor]) -> dict[str, list[Segment]]:
+        """Pieces are short enough that no rank's shard is much above the average."""
+        layout, sharded = ParameterLayout.of(parameters), self.ranks > MOST_GATHERING
+        longest = max(layout.size // self.ranks**2, 32) if sharded else layout.size
+        loads, number = [(0, rank) for rank in range(self.ranks)], 0
+        found: dict[str, list[Segment]] = {name: [] for name in parameters}
+        for name, size in sorted(layout.sizes.items(), key=lambda item: -item[1]):
+            pieces = -(-size // longest)
+            for start, stop in pairwise(size * i // (pieces or 1) for i in range(pieces + 1)):
+                up = self._channel(parameters[name], stop - start, self.ranks, number)
+                down = self._channel(parameters[name], stop - start, 1, number + 1)
+                load, owner = loads[0]
+                heapq.heapreplace(loads, (load + up.nbytes, owner))
+                states = {"up.own": up.sender_state()}
+                if not sharded or owner == self.rank:
+                    states["up.mean"] = up.receiver_state()
+                if sharded:
+                    states["down.mean"] = down.receiver_state()
+                back = down if sharded else None
+                segment = Segment(f"{name}[{start}:]", start, stop, owner, up, back, states)
+                found[name].append(segment)
+                number += 2
+        return found
+
+    def _channel(self, parameter: Tensor, size: int, senders: int, segment: int) -> Channel:
+        try:
+            shrinks = self.compressor.lossless or self.compressor.nbytes(size) < 4 * size
+        except InputError:  # It keeps more values than there are.
+            shrinks = False
+        kind = parameter.new_zeros(0, dtype=torch.promote_types(parameter.dtype, torch.float32))
+        compressor = self.compressor if shrinks else FLOAT32
+        return Channel(self.exchange, compressor, size, as_array(kind), senders, self.seed, segment)
+
+
+def as_array(tensor: Tensor) -> Any:
+    """The Numba kernels take what is on the CPU."""
+    return tensor.numpy() if tensor.device.type == "cpu" else tensor
 
 
 class Swap:
@@ -23,12 +96,9 @@ class Swap:
         incoming: Sequence[Sequence[int]],
         kind: Tensor,
     ) -> None:
-        others = [rank != ranks.rank for rank in range(ranks.size)]
-        pieces = [
-            [torch.as_tensor(piece).flatten() for piece in own] * other
-            for own, other in zip(outgoing, others, strict=True)
-        ]
-        self._lengths = [list(own) * other for own, other in zip(incoming, others, strict=True)]
+        pieces = [[torch.as_tensor(piece).flatten() for piece in own] for own in outgoing]
+        self._lengths = [list(own) for own in incoming]
+        pieces[ranks.rank], self._lengths[ranks.rank] = [], []
         data = torch.cat(
             [kind.new_empty(0, dtype=torch.uint8), *(piece for own in pieces for piece in own)]
         )
@@ -72,7 +142,8 @@ class Transfer:
         values = values if scale == 1 else product(values, 1 / scale)
         self._sent = []
         for span, segment in zip(self.spans, self.segments, strict=True):
-            payload, commit = segment.up.propose(values[..., span], step, ranks.rank)
+            shift = segment.states["up.own"]
+            payload, commit = segment.up.propose(shift, values[..., span], step, ranks.rank)
             self._sent.append(payload)
             self.commits.append(commit)
         packed = [payload.pack() for payload in self._sent]
@@ -93,16 +164,17 @@ class Transfer:
         ranks, pieces = self.ranks, self._out.wait()
         self.finite &= all(bool(next(own)) for rank, own in enumerate(pieces) if rank != ranks.rank)
         for i in self._owned_by(ranks.rank):
-            up, down = self.segments[i].up, self.segments[i].down
+            up, down, states = self.segments[i].up, self.segments[i].down, self.segments[i].states
             payloads = [
                 self._sent[i] if r == ranks.rank else up.unpack(next(own), self.step, r)
                 for r, own in enumerate(pieces)
             ]
-            g = self._sum(up, payloads)
+            g = self._sum(up, states["up.mean"], payloads)
             if down is None:
                 self._store(i, g)
             else:
-                self._announced[i] = down.announce(g, self.step)
+                # The one sender's shift is the one that everyone has.
+                self._announced[i], _ = down.propose(states["down.mean"], g, self.step)
         if self.sharded:
             packed = [payload.pack() for payload in self._announced.values()]
             incoming = [
@@ -115,16 +187,16 @@ class Transfer:
         """Put the gradient, the same to the bit on every rank, into the bucket."""
         pieces = self._back.wait() if self._back else []
         for i, segment in enumerate(self.segments):
-            if segment.down is not None and segment.owner is not None:
+            if segment.down is not None:
                 payload = self._announced.get(i) or segment.down.unpack(
                     next(pieces[segment.owner]), self.step, 0
                 )
-                self._store(i, self._sum(segment.down, [payload]))
+                self._store(i, self._sum(segment.down, segment.states["down.mean"], [payload]))
         self.finite = self.finite and _is_finite(self.buffer)
         self.future.set_result(self.buffer if self.finite else self.buffer.fill_(torch.inf))
 
-    def _sum(self, channel: Channel, payloads: Sequence[Payload]) -> Array:
-        g, commit = channel.aggregate(payloads, self.step)
+    def _sum(self, channel: Channel, state: State, payloads: Sequence[Payload]) -> Array:
+        g, commit = channel.aggregate(state, payloads, self.step)
         self.commits.append(commit)
         return g
 
@@ -132,7 +204,7 @@ class Transfer:
         self.buffer[self.spans[i]] = torch.as_tensor(g if self.scale == 1 else g * self.scale)[0, 0]
 
     def _owned_by(self, rank: int) -> list[int]:
-        return [i for i, segment in enumerate(self.segments) if segment.owner in (None, rank)]
+        return [i for i, own in enumerate(self.segments) if own.down is None or own.owner == rank]
 
 
 def _is_finite(values: Tensor) -> bool:

@@ -1,1 +1,1 @@
-"""Engines move messages between the halves of a method. They hold no update rule."""
+"""Engines carry the messages of a method, and the driver runs any of them to its end."""

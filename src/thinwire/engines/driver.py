@@ -1,21 +1,23 @@
-"""The driver: runs an engine epoch by epoch, measures each lane, and ends it when it is done."""
+"""The driver: runs any engine epoch by epoch, measures each lane, and ends it when it is done."""
 
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from thinwire.arrays import Array
-from thinwire.engines.budget import TOLERANCE, Budget
-from thinwire.engines.simulator import Simulator
-from thinwire.errors import InputError
-from thinwire.results.history import Reading, Recorder, is_milestone
-from thinwire.results.result import Result, Status
+from thinwire.engines.engine import Engine, Metrics
+from thinwire.errors import InputError, positive_number, whole_number
+from thinwire.problems.base import as_evaluator
+from thinwire.results.history import CLOCKS, Reading, Recorder, is_milestone
+from thinwire.results.result import NUMBERS, About, Result
 
-BLOW_UP = 1e6
-"""A lane has diverged once its loss is this many times its first loss (or 1), or not finite."""
+EPOCH_CAP = 10_000
+"""Ends a run that was given neither epochs nor rounds."""
 
 _READ_TOGETHER = 8
 
@@ -24,15 +26,52 @@ Referee = Callable[[Reading, Array, Array], Array]
 """Given a reading, its lanes and which of them have converged, it says which to drop."""
 
 
-class Driver:
-    """Measurements are the experimenter's, not the method's: they cost no bytes."""
+@dataclass(frozen=True)
+class Budget:
+    """How long a run may go on. With no length and no target, it goes on until it converges."""
 
-    def __init__(self, engine: Simulator, budget: Budget, *, gap: bool = False) -> None:
-        self.engine = engine
-        self.budget = budget
+    epochs: int | None = None
+    rounds: int | None = None
+    target: float | None = None
+    """End early once f − f* is at most this."""
+    drawn: int | None = None
+    """End after this round, which was drawn from the budget."""
+    at_most: bool = False
+    """Whether a run of a given length may end early, if that takes no further measuring."""
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.rounds is not None:
+            raise InputError("Give epochs or rounds, not both.")
+        for name in ("epochs", "rounds"):
+            if getattr(self, name) is not None:
+                whole_number(f"The number of {name}", getattr(self, name))
+        if self.target is not None:
+            positive_number("The target", self.target)
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.epochs is not None or self.rounds is not None
+
+    @property
+    def until_converged(self) -> bool:
+        return not self.is_fixed and self.target is None
+
+    def last_round(self, rounds_per_epoch: int) -> int:
+        if self.drawn is not None:
+            return self.drawn
+        return self.rounds or (self.epochs or EPOCH_CAP) * rounds_per_epoch
+
+
+class Driver:
+    """The one loop, stopping rule and source of results. Its measurements cost no bytes."""
+
+    def __init__(self, engine: Engine, budget: Budget, *, gap: bool = False) -> None:
+        self.engine, self.budget = engine, budget
+        self.optimizer = engine.method.server
         self.last_round = budget.last_round(engine.plan.rounds_per_epoch)
-        wanted = gap or budget.target is not None
-        self.best_loss = engine.problem.optimum.loss if wanted else None
+        self.best_loss = None
+        if gap or budget.target is not None:
+            self.best_loss = as_evaluator(engine.problem, "optimum").optimum.loss
         self.running = np.arange(len(engine.plan.lanes))
         """Which of the original lanes the engine still holds."""
         self.recorder = Recorder()
@@ -45,23 +84,19 @@ class Driver:
         watch: Watcher | None = None,
         referee: Referee | None = None,
         between_rounds: Callable[[], None] | None = None,
-        *,
-        patient: bool = False,
+        late_losses: Callable[[Array], Array] | None = None,
     ) -> list[Result]:
         """Run every lane to its end, and return the results in the lanes' order.
 
-        If `patient`, nobody needs a reading as soon as its epoch has ended.
+        `late_losses` gives f at several points. With it, readings of a lone lane may wait.
         """
         engine, epoch = self.engine, self.engine.plan.rounds_per_epoch
-        undecided = self.budget.is_fixed and self.budget.target is None
-        patient = (
-            patient and undecided and engine.problem.lanes_are_cheap and len(self.running) == 1
-        )
         # A diverging lane overflows until the next reading finds it.
         with np.errstate(all="ignore"):
+            engine.set_up()
             while True:
                 if engine.rounds % epoch == 0 or engine.rounds == self.last_round:
-                    for reading in self._readings(patient):
+                    for reading in self._readings(late_losses):
                         self.recorder.add(reading, self.running)
                         if watch is not None:
                             watch(reading)
@@ -71,119 +106,119 @@ class Driver:
                     between_rounds()
                 engine.run_round()
 
-    def _readings(self, patient: bool) -> list[Reading]:
-        """The losses of eight points cost little more than that of one, so they may wait."""
-        now, x = self._clocks({}), self.engine.x
-        if waits := patient and now.rounds < self.last_round and not is_milestone(now.epochs):
-            self._backlog.append((now, x[0].copy()))
+    def _readings(self, late_losses: Callable[[Array], Array] | None) -> list[Reading]:
+        """The losses of eight points cost little more than that of one."""
+        known = self.engine.on_server(self.optimizer.standing).get("loss")
+        if late_losses is None or known is not None:
+            return [self._read(known)]
+        now = self._clocks({})
+        if waits := now.rounds < self.last_round and not is_milestone(now.epochs):
+            self._backlog.append((now, self.engine.model()[0].copy()))
             if len(self._backlog) < _READ_TOGETHER:
                 return []
         readings = [reading for reading, _ in self._backlog]
         if readings:
-            losses = self.engine.problem.loss(np.array([point for _, point in self._backlog]))
+            losses = late_losses(np.array([point for _, point in self._backlog]))
             for reading, loss in zip(readings, losses[:, None], strict=True):
-                reading.metrics.update(self._errors(loss))
+                reading.metrics.update(self._with_gap({"loss": loss}))
             self._backlog = []
-        return readings if waits else [*readings, self._read(x)]
+        return readings if waits else [*readings, self._read(None)]
 
-    def _read(self, x: Array, *, last: bool = False) -> Reading:
+    def _read(self, known_loss: Array | None) -> Reading:
+        """Gradient norm and scores cost more than an epoch, so they wait for a milestone."""
         engine = self.engine
         epochs = engine.rounds / engine.plan.rounds_per_epoch
-        metrics = engine.measured(lambda: self._measure(x, epochs, last))
+        growths = engine.problem.read_at.items()
+        wanted = {name for name, growth in growths if is_milestone(epochs, growth)}
+        if self.budget.until_converged and is_milestone(epochs):
+            wanted.update(self.optimizer.judged_by)
+        if known_loss is None or self.best_loss is not None:
+            metrics = engine.measure(wanted, last=False)
+        else:
+            metrics = engine.measure(wanted, last=False) if wanted else {}
+            metrics["loss"] = known_loss.copy()
         if not engine.rounds and not np.isfinite(metrics["loss"]).all():
             raise InputError("The loss is not finite at the starting point.")
-        return self._clocks(metrics, engine.problem.closing_bytes * last)
+        return self._clocks(self._with_gap(metrics))
 
-    def _clocks(self, metrics: dict[str, Array], more_bytes: int = 0) -> Reading:
+    def _clocks(self, metrics: Metrics, more_bytes: int = 0) -> Reading:
         rounds, plan, traffic = self.engine.rounds, self.engine.plan, self.engine.traffic
-        up, down = (sent / len(plan.weights) + more_bytes for sent in (traffic.up, traffic.down))
-        return Reading(
-            rounds,
-            rounds / plan.rounds_per_epoch,
-            up,
-            down,
-            metrics,
-            rounds / max(self.last_round, 1),
-        )
+        up = traffic.up / len(plan.weights) + more_bytes
+        down = traffic.down / len(plan.weights) + more_bytes
+        spent = rounds / max(self.last_round, 1)
+        return Reading(rounds, rounds / plan.rounds_per_epoch, up, down, metrics, spent)
 
-    def _errors(self, loss: Array) -> dict[str, Array]:
-        return {"loss": loss} | ({} if self.best_loss is None else {"gap": loss - self.best_loss})
+    def _with_gap(self, metrics: Metrics) -> Metrics:
+        if self.best_loss is None:
+            return metrics
+        return {"loss": metrics["loss"], "gap": metrics["loss"] - self.best_loss} | metrics
 
-    def _measure(self, x: Array, epochs: float, last: bool) -> dict[str, Array]:
-        """Gradient norm and accuracy cost more than an epoch, so they wait for a milestone."""
-        problem = self.engine.problem
-        # The gradient comes first: a problem may learn its loss on the way.
-        gradient = problem.gradient(x) if last or self._wants_gradient(epochs) else None
-        metrics = self._errors(problem.loss(x))
-        if gradient is not None:
-            metrics["grad_norm"] = np.linalg.norm(gradient, axis=1)
-        return metrics | problem.scores(x) if last or is_milestone(epochs) else metrics
+    @cached_property
+    def _first(self) -> dict[str, float]:
+        return self.recorder.first.row()
 
-    def _wants_gradient(self, epochs: float) -> bool:
-        problem, decides = self.engine.problem, not self.engine.method.tunes_itself
-        if self.budget.until_stationary and decides and not problem.costly:
-            return True
-        return problem.gradient_growth is not None and is_milestone(epochs, problem.gradient_growth)
-
-    def _converged(self, reading: Reading) -> Array:
-        if self.budget.target is not None:
-            return reading.metrics["gap"] <= self.budget.target
-        if not self.budget.until_stationary:
-            return np.zeros(len(self.running), bool)
-        if self.engine.method.tunes_itself:
-            return self.engine.tuned("settled") > 0
-        norms = reading.metrics.get("grad_norm", np.full(len(self.running), np.inf))
-        return norms <= TOLERANCE * self.recorder.first.metrics["grad_norm"][0]
+    def _endings(self, reading: Reading) -> Metrics:
+        """For each status, the lanes that have it. The first status of a lane counts."""
+        budget, first = self.budget, self._first
+        # Whatever else an engine reads for its history, all engines judge by the same figures.
+        judges = budget.until_converged and is_milestone(reading.epochs)
+        now = reading.metrics if judges else {"loss": reading.loss}
+        found = self.engine.on_server(lambda state: self.optimizer.endings(state, now, first))
+        endings = {"diverged": found.pop("diverged", ~np.isfinite(reading.loss))}
+        if budget.target is not None:
+            endings["converged"] = reading.metrics["gap"] <= budget.target
+        elif budget.until_converged or budget.at_most:
+            endings |= found
+        if reading.rounds == self.last_round:
+            endings["budget"] = np.ones(len(self.running), bool)
+        return endings
 
     def _end_finished(self, reading: Reading, referee: Referee | None) -> bool:
         """Whether that was the last lane."""
-        healthy = reading.loss <= BLOW_UP * max(abs(self.recorder.first.loss[0]), 1.0)
-        if self.engine.method.tunes_itself:  # It finds its way back from any finite loss.
-            healthy = np.isfinite(reading.loss)
-        converged, spent = self._converged(reading), reading.rounds == self.last_round
-        going = healthy & ~converged & (not spent)
+        endings = self._endings(reading)
         if referee is not None:
-            going &= ~referee(reading, self.running, converged)
-        if going.all():
+            converged = endings.get("converged", np.zeros(len(self.running), bool))
+            endings["dropped"] = referee(reading, self.running, converged)
+        ended = reduce(np.logical_or, endings.values())
+        if not ended.any():
             return False
-        x = self.engine.final_x()
-        final = self._read(x, last=True)
-        traces = self.recorder.traces(self.running, final)
-        for i in np.flatnonzero(~going).tolist():
-            status: Status = "converged" if converged[i] else "budget" if spent else "dropped"
-            trace = {name: column[:, i].copy() for name, column in traces.items()}
-            result = self._result(i, status if healthy[i] else "diverged", final, x[i], trace)
-            self._results[self.running[i]] = result
-        if going.any():
-            self.running = self.running[going]
-            self.engine.keep(np.flatnonzero(going))
-        return not going.any()
+        engine = self.engine
+        metrics = self._with_gap(engine.measure({"grad_norm", "scores"}, last=True))
+        final = self._clocks(metrics, engine.problem.closing_bytes)
+        traces, x = self.recorder.traces(self.running, final), engine.model()
+        figures = engine.on_server(self.optimizer.standing) | final.metrics
+        for i in np.flatnonzero(ended).tolist():
+            self._results[self.running[i]] = self._result(
+                i,
+                final,
+                status=next(status for status, lanes in endings.items() if lanes[i]),
+                x=x[i].copy(),
+                trace={name: column[:, i].copy() for name, column in traces.items()},
+                **{name: _finite(values[i]) for name, values in figures.items()},
+            )
+        if not ended.all():
+            self.running = self.running[~ended]
+            engine.keep(np.flatnonzero(~ended))
+        return bool(ended.all())
 
-    def _result(
-        self, i: int, status: Status, final: Reading, x: Array, trace: dict[str, Array]
-    ) -> Result:
-        engine, plan = self.engine, self.engine.plan
-        measured: dict[str, Any] = {
-            name: _finite(values[i]) for name, values in final.metrics.items()
-        }
-        numbers = dict(vars(plan.lanes.settings[i]))
-        if engine.method.tunes_itself:
-            numbers |= {name: _finite(engine.tuned(name)[i]) for name in ("step", "momentum")}
+    def _result(self, lane: int, final: Reading, **found: Any) -> Result:
+        engine, plan, method = self.engine, self.engine.plan, self.engine.method
+        setting = plan.lanes.settings[lane]
+        spec = method.spec(setting)
+        names = ("method", "compressor", "downlink", "server", "schedule", "hyperparameters")
+        options = method.notable({n: own for n, own in setting.items() if n not in NUMBERS})
+        found = {name: setting.get(name) for name in NUMBERS} | found
+        vectors = 2 * engine.traffic.replies / len(plan.weights)
         return Result(
-            status=status,
-            **engine.method.names(),
+            **{name: spec[name] for name in names},
+            **found,
+            options=options,
+            about=About({"Method": method.describe(options)}),
             seed=plan.seed,
-            **numbers,
-            rounds=final.rounds,
-            epochs=final.epochs,
-            bytes_up=final.bytes_up,
-            bytes_down=final.bytes_down,
-            bytes_float32=2 * 4 * plan.dimension * engine.traffic.replies / len(plan.weights)
-            + 2 * engine.problem.closing_bytes,
+            **{name: getattr(final, name) for name in CLOCKS},
+            bytes_float32=4 * plan.dimension * vectors + 2 * engine.problem.closing_bytes,
             seconds=time.perf_counter() - self.started,
-            x=x.copy(),
-            trace=trace,
-            **measured,
+            notes=list(method.notes),
         )
 
 

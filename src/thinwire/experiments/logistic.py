@@ -5,21 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from thinwire.data.dataset import Dataset
+from thinwire.data.dataset import Dataset, split
 from thinwire.data.sources import load
-from thinwire.data.splits import split
-from thinwire.engines.budget import Budget
-from thinwire.engines.driver import Watcher
+from thinwire.engines.driver import Budget, Watcher
 from thinwire.errors import InputError, look_up
-from thinwire.experiments.claims import Claim
-from thinwire.experiments.experiment import Entry, Experiment, Scale
-from thinwire.methods.assembly import method
-from thinwire.problems.models import LogisticRegression
+from thinwire.experiments.experiment import Claim, Entry, Experiment, Scale
+from thinwire.methods.catalogue import method
+from thinwire.problems.linear.models import LogisticRegression
 from thinwire.results.result import Result
-from thinwire.tuning.grids import TimesTheory
-from thinwire.tuning.job import Job
-from thinwire.tuning.search import search, won_against
-from thinwire.tuning.steps import Steps
+from thinwire.training.job import Job
+from thinwire.training.search import search, won_against
+from thinwire.training.steps import Steps, TimesTheory
 
 DATA = {"mushrooms": (112, 1.293e-4), "a9a": (123, 7.859e-5), "w8a": (300, 3.306e-5)}
 """Each set's width, and the λ that gives it a condition number of about 10⁴."""
@@ -37,16 +33,10 @@ class Sadiev(Experiment):
 
     def entries(self, data: str, scale: Scale) -> dict[str, Entry]:
         problem = LogisticRegression(_clients(data, scale.folder), l2=DATA[data][1])
-        jobs = {
-            name: Job(
-                problem,
-                method(name, compressor="rand-k:2%", batch="10%"),
-                Budget(scale.epochs),
-                scale.seed,
-                True,
-            )
-            for name in self.methods
-        }
+        jobs = {}
+        for name in self.methods:
+            recipe = method(name, compressor="rand-k:2%", batch="10%")
+            jobs[name] = Job(problem, recipe, Budget(scale.epochs), scale.seed, gap=True)
         return {
             name: Entry(job, partial(_tuned, job, self.methods[name])) for name, job in jobs.items()
         }
@@ -71,17 +61,17 @@ def _tuned(job: Job, multiples: Mapping[str, range], watch: Watcher | None = Non
     # DIANA-RR-1S has no theorem, so its grid is DIANA-RR's.
     twin = method("diana-rr", compressor=job.method.compressor, batch="10%")
     steps = Steps(replace(job, method=twin) if job.method.name == "diana-rr-1s" else job)
-    theory = steps.setting(TimesTheory(1.0))
+    theory = steps.setting({"step": TimesTheory(1.0)})
     if not multiples:
         return replace(job.run([theory], watch)[0], step_rule=steps.rule)
-    grids = {name: [getattr(theory, name) * 2.0**k for k in own] for name, own in multiples.items()}
+    grids = {name: [theory[name] * 2.0**k for k in own] for name, own in multiples.items()}
     return search(job, theory, watch, grids)
 
 
 def _least_gradient(job: Job, watch: Watcher | None = None) -> Result:
     """Near a stationary point the loss cannot tell the steps apart, so no lane is dropped."""
     steps = Steps(job)
-    runs = job.run([steps.setting(TimesTheory(2.0**k)) for k in range(-7, 17)], watch)
+    runs = job.run([steps.setting({"step": TimesTheory(2.0**k)}) for k in range(-7, 17)], watch)
     # A huge step also finds a small gradient, far out where the bounded penalty is flat.
     healthy = [run for run in runs if run.trace["loss"][-1] <= run.trace["loss"][0]]
     return won_against(min(healthy, key=lambda run: run.grad_norm or 0.0), runs)
@@ -101,7 +91,7 @@ def _clients(name: str, folder: Path | None) -> list[Dataset]:
     try:
         return split(LibsvmDataset(name, name, "binary", width).get_X_y(), 20, "sorted")
     except (OSError, RuntimeError) as error:
-        raise InputError(f"{name} could not be downloaded ({error}). Give --data-dir.") from None
+        raise InputError(f"{name} could not be downloaded ({error}). Give `data_dir`.") from None
 
 
 _ESTIMATORS = ("gd", "sgd", "lsvrg", "saga")

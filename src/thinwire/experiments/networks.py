@@ -7,20 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thinwire.amounts import number
 from thinwire.arrays import Array, checksum
-from thinwire.data.splits import held_rows, split, split_rows
-from thinwire.engines.budget import Budget
+from thinwire.data.dataset import held_rows, split, split_rows
+from thinwire.engines.driver import Budget
 from thinwire.errors import InputError, need_torch
-from thinwire.experiments.claims import Claim
-from thinwire.experiments.experiment import Entry, Experiment, Scale
-from thinwire.methods.assembly import method
-from thinwire.methods.lanes import Setting
+from thinwire.experiments.experiment import Claim, Entry, Experiment, Scale
+from thinwire.methods.catalogue import method
 from thinwire.problems.base import Problem
-from thinwire.problems.models import Softmax
+from thinwire.problems.linear.models import Softmax
 from thinwire.results import storage
-from thinwire.tuning.grids import number_grid
-from thinwire.tuning.job import Job
-from thinwire.tuning.search import search
+from thinwire.training.job import Job
+from thinwire.training.search import search
+from thinwire.training.steps import grid
 
 if TYPE_CHECKING:
     from thinwire.torch import Images
@@ -37,7 +36,7 @@ class AllLayers(Experiment):
         import torch
 
         from thinwire import torch as networks
-        from thinwire.torch.rows import seeded
+        from thinwire.torch.datasets import seeded
 
         with seeded(scale.seed, torch.device("cpu")):
             model = networks.resnet18()
@@ -46,8 +45,8 @@ class AllLayers(Experiment):
         problem = networks.Problem(
             model, loss, list(map(training.take, rows)), test=test, device=scale.device
         )
-        problem.name, problem.gradient_growth = "resnet18", 2.0
-        steps = number_grid(scale.steps or "2^-8..2^-2", "The steps")
+        problem.name, problem.read_at = "resnet18", {**problem.read_at, "grad_norm": 2.0}
+        steps = [number(own, "A step") for own in grid(scale.steps or "2^-8..2^-2", "The steps")]
         return _entries(problem, scale, grids={"step": steps}, widenings=0)
 
 
@@ -61,16 +60,12 @@ class LastLayer(Experiment):
         return _entries(problem, scale)
 
 
-def _entries(problem: Problem, scale: Scale, **grid: Any) -> dict[str, Entry]:
+def _entries(problem: Problem, scale: Scale, **axes: Any) -> dict[str, Entry]:
     entries = {}
     for name in ("qsgd", "q-rr", "diana", "diana-rr"):
-        job = Job(
-            problem,
-            method(name, compressor="rand-k:5%", batch="10%"),
-            Budget(scale.epochs),
-            scale.seed,
-        )
-        entries[name] = Entry(job, partial(search, job, Setting(), **grid))
+        recipe = method(name, compressor="rand-k:5%", batch="10%")
+        job = Job(problem, recipe, Budget(scale.epochs), scale.seed)
+        entries[name] = Entry(job, partial(search, job, {}, **axes))
     return entries
 
 
@@ -79,7 +74,7 @@ def _images(name: str, scale: Scale) -> "list[Images]":
     from thinwire.torch import load_images
 
     if scale.folder is None:
-        raise InputError(f"Give --data-dir: a folder of {name} as .npz files, or the one above it.")
+        raise InputError(f"Give `data_dir`: a folder of {name} as .npz files, or the one above it.")
     training, test = load_images(own if (own := scale.folder / name).is_dir() else scale.folder)
     if test is None:
         raise InputError(f"{scale.folder} has no test.npz.")
@@ -114,9 +109,8 @@ def _extract(images: "Images", device: str | None) -> Array:
     network = resnet18(1000, imagenet=True)
     network.load_state_dict(load_file(weights))
     body = network[:-1].eval().to(device or "cpu")
-    mean, deviation = torch.tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION], device=device)[
-        ..., None, None
-    ]
+    statistics = torch.tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION], device=device)
+    mean, deviation = statistics[..., None, None]
     features = []
     with torch.no_grad():
         for at in range(0, len(images), 16):

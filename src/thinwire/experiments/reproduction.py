@@ -5,18 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from thinwire.comparison import save_groups
 from thinwire.errors import look_up, unknown, whole_number
 from thinwire.experiments import logistic, networks
-from thinwire.experiments.claims import Verdict
-from thinwire.experiments.experiment import Scale
-from thinwire.methods.lanes import Setting
+from thinwire.experiments.experiment import Scale, Verdict
 from thinwire.results import folder
-from thinwire.results.progress import progress_bar
+from thinwire.results.history import progress_bar
 from thinwire.results.report import write_report
 from thinwire.results.result import Result
-from thinwire.tuning.outcome import completed
-from thinwire.tuning.workers import process_count, run_tasks
+from thinwire.training.comparison import save_groups
+from thinwire.training.workers import process_count, run_tasks
 
 EXPERIMENTS = logistic.EXPERIMENTS | networks.EXPERIMENTS
 _NAMES = {name: [name] for name in EXPERIMENTS} | {"sadiev": ["non-local", "local", "theoretical"]}
@@ -45,7 +42,7 @@ def reproduce(
     name: str,
     *,
     data_dir: folder.Folder | None = None,
-    datasets: Sequence[str] | None = None,
+    datasets: str | Sequence[str] | None = None,
     epochs: int | None = None,
     images: int | None = None,
     steps: str | None = None,
@@ -58,6 +55,7 @@ def reproduce(
 ) -> list[Outcome]:
     """Run an experiment, by default on all its data sets and at its full length."""
     source, work = None if data_dir is None else Path(data_dir), {}
+    datasets = datasets.split(",") if isinstance(datasets, str) else datasets
     for each in look_up("experiment", name, _NAMES):
         experiment = EXPERIMENTS[each]
         for data in datasets or experiment.datasets:
@@ -67,19 +65,17 @@ def reproduce(
             work[each, data] = experiment.entries(
                 data, Scale(source, length, seed, images, steps, device)
             )
-    paths = (
-        {k: folder.claim_for_many(Path(out, "-".join(k)), overwrite=overwrite) for k in work}
-        if out
-        else {}
-    )
+    paths = {}
+    for key in work if out else ():
+        paths[key] = folder.claim_for_many(Path(out or "", "-".join(key)), overwrite=overwrite)
 
     entries = [entry for own in work.values() for entry in own.values()]
     for entry in entries:
-        entry.job.prepare()
+        entry.job.solve()
     if jobs is None:
         jobs = min(
             process_count(8 * sum(e.job.effort for e in entries)),
-            *(e.job.room([Setting()]) for e in entries),
+            *(e.job.most_lanes() for e in entries),
         )
     with progress_bar(f"Reproducing {name}", progress) as bar:
         tasks = [entry.task for entry in entries]
@@ -87,7 +83,7 @@ def reproduce(
 
     outcomes = []
     for key, own in work.items():
-        runs = {label: completed(next(results), entry.job) for label, entry in own.items()}
+        runs = {label: entry.job.completed(next(results)) for label, entry in own.items()}
         outcome = Outcome(*key, runs, [claim.judge(runs) for claim in EXPERIMENTS[key[0]].claims])
         if paths:
             jobs_of = {runs[label]: entry.job for label, entry in own.items()}

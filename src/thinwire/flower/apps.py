@@ -6,16 +6,16 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
+from thinwire.engines.federation.protocol import LOG, Reply, Request, log_dropped
+from thinwire.engines.federation.site import Site
 from thinwire.errors import InputError
-from thinwire.flower.records import KEY, letter_of, memory_of
-from thinwire.lossy.federation import Federation
-from thinwire.lossy.letters import LOG, Letter, log_dropped
-from thinwire.lossy.site import Site
-from thinwire.results import wording
+from thinwire.flower.records import KEY, as_config, entries_of, memory_of
+from thinwire.results import formatting
+from thinwire.training.federated import federate
 
 _PAUSE = 5
 """The seconds to wait when there is nobody to ask."""
@@ -30,8 +30,8 @@ def _answer(message: Message, context: Context) -> Message:
     if not {"site", "data"} <= set(config):
         raise InputError("""Start the SuperNode with --node-config 'site="NAME" data="FILE"'.""")
     with memory_of(context) as memory:
-        reply = Site(str(config["site"]), str(config["data"])).respond(memory, letter_of(message))
-    return Message(RecordDict({KEY: ConfigRecord(reply)}), reply_to=message)
+        reply = Site(str(config["site"]), str(config["data"])).respond(memory, entries_of(message))
+    return Message(RecordDict({KEY: as_config(reply)}), reply_to=message)
 
 
 @server_app.main()
@@ -42,33 +42,29 @@ def _serve(grid: Grid, context: Context) -> None:
     }
     if not Path(out := options.pop("out", "")).is_absolute():
         raise InputError("Set `out` to a full path on the server, for the run folder.")
-    post = _GridPost(grid, options.pop("timeout", 120))
+    transport = _GridTransport(grid, options.pop("timeout", 120))
     own = {name: options.pop(name) for name in ("resume", "overwrite") if name in options}
     sites = options.pop("sites", 2)
-    result = Federation(options, post, Path(out), sites=sites, **own).run()
-    for line in (
-        *wording.about_the_problem(result),
-        *wording.about_the_run(result),
-        ("Saved", out),
-    ):
+    result = federate(options, transport, Path(out), sites=sites, **own)
+    for line in formatting.summary_lines(result, out):
         LOG.info("%-10s %s", *line)
 
 
-class _GridPost:
+class _GridTransport:
     def __init__(self, grid: Grid, timeout: float) -> None:
         self.grid, self.timeout = grid, timeout
 
     def nodes(self) -> Collection[int]:
         return list(self.grid.get_node_ids())
 
-    def exchange(self, letters: Mapping[int, Letter]) -> Iterator[tuple[int, Letter]]:
+    def exchange(self, requests: Mapping[int, Request]) -> Iterator[tuple[int, Reply]]:
         """Flower's own `send_and_receive` looks only every three seconds."""
-        if not letters:
+        if not requests:
             time.sleep(_PAUSE)
             return
         messages = [
-            Message(RecordDict({KEY: ConfigRecord(own)}), node, "train", ttl=self.timeout)
-            for node, own in letters.items()
+            Message(RecordDict({KEY: as_config(own)}), node, "train", ttl=self.timeout)
+            for node, own in requests.items()
         ]
         waiting, started = set(self.grid.push_messages(messages)), time.monotonic()
         while waiting and (waited := time.monotonic() - started) < self.timeout:
@@ -78,4 +74,4 @@ class _GridPost:
                 if reply.has_error():
                     log_dropped(reply.metadata.src_node_id, reply.error.reason)
                 else:
-                    yield reply.metadata.src_node_id, letter_of(reply)
+                    yield reply.metadata.src_node_id, entries_of(reply)

@@ -1,14 +1,15 @@
-"""Letters and memory as Flower's records."""
+"""Requests, replies and memory as Flower's records."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from flwr.app import Array as FlowerArray
-from flwr.app import ArrayRecord, Context, Message
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message
 
 from thinwire.arrays import Array
+from thinwire.engines.federation.protocol import Memory
 from thinwire.errors import InputError
-from thinwire.lossy.letters import Letter, Memory
 
 KEY = "thinwire"
 
@@ -24,7 +25,12 @@ def as_arrays(record: ArrayRecord) -> dict[str, Array]:
         raise InputError(f"an array cannot be read ({error})") from None
 
 
-def letter_of(message: Message) -> Letter:
+def as_config(entries: Any) -> ConfigRecord:
+    return ConfigRecord(entries)
+
+
+def entries_of(message: Message) -> Any:
+    """Our request or reply in a message, or an empty dictionary."""
     return dict(message.content.config_records.get(KEY, {}))
 
 

@@ -1,1 +1,1 @@
-"""Methods from parts: estimator × exchange rule × compressor × server step × downlink."""
+"""Methods from parts: estimator × exchange rule × compressor × optimizer × downlink."""

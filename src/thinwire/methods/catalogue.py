@@ -1,16 +1,28 @@
-"""Published methods, each a recipe of parts."""
+"""Published methods, each a recipe of parts, and putting one together with changes."""
 
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from thinwire.methods.diana import Diana, DianaMirrored, DianaPerBatch, Scaffold
-from thinwire.methods.estimators import Estimator, Full, Reshuffled, Sampled
-from thinwire.methods.exchange import Direct, Exchange
-from thinwire.methods.lanes import Setting
-from thinwire.methods.local import Local
+from thinwire.amounts import Amount, number
+from thinwire.compressors import specs
+from thinwire.errors import InputError, look_up, positive_number, unknown
+from thinwire.methods.estimators import (
+    Estimator,
+    Full,
+    Local,
+    LSvrg,
+    Noisy,
+    Reshuffled,
+    Saga,
+    Sampled,
+)
+from thinwire.methods.exchange import Direct, Downlink, Exchange
+from thinwire.methods.method import ROLES, Method
+from thinwire.methods.optimizers import Adam, Clipped, Descent, Optimizer, schedule
 from thinwire.methods.self_tuning import Adaptive, Lbfgs
-from thinwire.methods.server_steps import Adam, Clipped, Descent, ServerStep
-from thinwire.methods.tracking import Ef21, Marina
-from thinwire.methods.variance_reduction import LSvrg, Saga
+from thinwire.methods.shifts import Diana, DianaMirrored, DianaPerBatch, Ef21, Marina, Scaffold
+from thinwire.problems.base import Shape
 
 _LR = "Li & Richtárik 2020"
 _S24 = "Sadiev et al. 2024"
@@ -19,15 +31,18 @@ _RAND_K = "rand-k:5%"
 
 
 class Recipe(NamedTuple):
+    """The parts of a published method. All but its source can be changed by name."""
+
     estimator: Estimator
     exchange: Exchange
     compressor: str
     source: str
     downlink: str = "none"
-    server: ServerStep = Descent()
+    server: Optimizer = Descent()
     schedule: str = "constant"
     weight_decay: float = 0.0
-    usual: Setting = Setting()
+    participation: str | None = None
+    noise: float = 0.0
 
 
 CATALOGUE = {
@@ -66,20 +81,132 @@ CATALOGUE = {
 }
 
 FOR_NETWORKS = Recipe(
-    *(Reshuffled(), Diana(), "rotated:2", "thinwire", "rotated:2", Clipped(), "warm-cosine"),
+    Reshuffled(),
+    Diana(max_alpha=0.1),
+    "rotated:2",
+    "thinwire",
+    downlink="rotated:2",
+    server=Clipped(step=0.1),
+    schedule="warm-cosine",
     weight_decay=5e-4,
-    usual=Setting(step=0.1, alpha=0.1),
 )
 """What `default` means for a network."""
 
+_PLAIN_ESTIMATORS = [Full(), Sampled(), Reshuffled()]
 ESTIMATORS = {
     str(part): part
-    for part in (
-        *(Full(), Sampled(), Reshuffled(), Reshuffled(once=True), LSvrg(), Saga()),
-        *(Local(Full()), Local(Sampled()), Local(Reshuffled())),
-    )
+    for part in [
+        *_PLAIN_ESTIMATORS,
+        Reshuffled(once=True),
+        LSvrg(),
+        Saga(),
+        *map(Local, _PLAIN_ESTIMATORS),
+    ]
 }
-
 EXCHANGES = {str(recipe.exchange): recipe.exchange for recipe in CATALOGUE.values()}
+OPTIMIZERS = {str(part): part for part in (Descent(), Clipped(), Adam(), Adaptive(), Lbfgs())}
+KEYWORDS = [name for name in Recipe._fields if name != "source"]
 
-SERVER_STEPS = {str(part): part for part in (Descent(), Clipped(), Adam(), Adaptive(), Lbfgs())}
+
+def method(name: str | None = None, **changes: Any) -> Method:
+    """A method from the catalogue, with any of its parts changed.
+
+    With no name it is the default or, given an estimator or an exchange rule, `diana-gd`.
+
+    >>> print(method("diana-rr", compressor="rand-k:2%", batch="10%").exchange)
+    diana-per-batch
+    >>> method(estimator="saga", exchange="ef21", compressor="top-k:5%").name
+    'saga × ef21'
+
+    Args:
+        name: One that `thinwire methods` lists.
+        changes: `estimator`, `exchange`, `compressor`, `downlink`, `server` or `schedule`, each a
+            name or a part of your own; `participation`, `noise` or `weight_decay`; or a field of
+            any part, such as `batch`, `sampling`, `probability`, `local_epochs` or `beta2`.
+    """
+    changes = {option: value for option, value in changes.items() if value is not None}
+    if name is None:
+        name = "diana-gd" if {"estimator", "exchange"} & set(changes) else "default"
+    name = str(name).lower()
+    return _assemble(name, look_up("method", name, CATALOGUE), changes)
+
+
+def as_method(given: Method | str | None, **changes: Any) -> Method:
+    """A method or its name, with further changes."""
+    if not isinstance(given, Method):
+        return method(given, **changes)
+    return method(**{**given.given, **changes}) if changes else given
+
+
+def fitted(given: Method, shape: Shape, hyperparameters: Collection[str] = ()) -> Method:
+    """The method as it runs on this problem, with the `hyperparameters` that are given."""
+    return for_problem(given, shape).fitted(shape, hyperparameters)
+
+
+def for_problem(given: Method, shape: Shape) -> Method:
+    """For a network, `default` names another recipe."""
+    changes = dict(given.given)
+    if shape.is_network and changes.pop("name", None) == "default":
+        return _assemble("default", FOR_NETWORKS, changes)
+    return given
+
+
+def _assemble(name: str, recipe: Recipe, changes: Mapping[str, Any]) -> Method:
+    given = {"name": name, **changes}
+    recipe = recipe._replace(**{key: changes[key] for key in KEYWORDS if key in changes})
+    parts = {
+        "estimator": _part("estimator", recipe.estimator, ESTIMATORS, Estimator),
+        "exchange": _part("exchange rule", recipe.exchange, EXCHANGES, Exchange),
+        "server": _part("server step", recipe.server, OPTIMIZERS, Optimizer),
+        "schedule": schedule(recipe.schedule),
+    }
+    if "estimator" in changes or "exchange" in changes:
+        name = f"{parts['estimator']} × {parts['exchange']}"
+    for option in changes.keys() - KEYWORDS:
+        _set_option(name, parts, option, changes[option])
+    if noise := number(recipe.noise, "The noise"):
+        parts["estimator"] = _with_noise(parts["estimator"], noise)
+
+    uplink, cohort = specs.compressor(recipe.compressor), recipe.participation
+    downlink = uplink if uplink.lossless and "downlink" not in changes else recipe.downlink
+    decay = number(recipe.weight_decay, "The weight decay")
+    return Method(
+        name,
+        **parts,
+        compressor=uplink,
+        downlink=Downlink(specs.compressor(downlink)),
+        participation=None if cohort is None else Amount.parse(cohort, "The participation"),
+        weight_decay=positive_number("The weight decay", decay, or_zero=True),
+        given=given,
+    )
+
+
+def _set_option(method_name: str, parts: dict[str, Any], option: str, value: object) -> None:
+    """`option` is a field's name, or `ROLE.NAME`."""
+    wanted, _, name = option.rpartition(".")
+    roles = [role for role in ROLES if name in parts[role].options() and wanted in ("", role)]
+    if name == "batch":  # One batch can be given to many methods; a full gradient ignores it.
+        value = Amount.parse(str(value), "The batch")
+    elif len(roles) > 1:
+        raise InputError(f"Two parts have {name}. Say {roles[0]}.{name} or {roles[1]}.{name}.")
+    elif not roles:
+        known = [*KEYWORDS, *(own for part in parts.values() for own in part.options())]
+        hint = str(unknown("option", option, known)).partition(". ")[2]
+        raise InputError(f"{method_name} has no part that takes {name.replace('_', ' ')}. {hint}")
+    for role in roles:
+        parts[role] = parts[role].with_option(name, value)
+
+
+def _part(kind: str, given: object, known: Mapping[str, object], base: type) -> Any:
+    if isinstance(given, str):
+        return look_up(kind, given.lower(), known)
+    part = given() if isinstance(given, type) and issubclass(given, base) else given
+    if not isinstance(part, base):
+        raise InputError(f"The {kind} must be a name or a tw.{base.__name__}, not {given!r}.")
+    return part
+
+
+def _with_noise(estimator: Estimator, noise: float) -> Estimator:
+    if isinstance(estimator, Local):
+        return replace(estimator, inner=Noisy(estimator.inner, noise))
+    return Noisy(estimator, noise)

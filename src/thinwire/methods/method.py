@@ -1,63 +1,48 @@
 """A method: one choice of each part."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, is_dataclass, replace
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from thinwire.amounts import Amount
+from thinwire.arrays import Array
 from thinwire.compressors.base import Compressor
-from thinwire.compressors.floats import FLOAT32
+from thinwire.compressors.quantisers import FLOAT32
 from thinwire.compressors.sparsifiers import RandK
 from thinwire.errors import InputError, whole_number
-from thinwire.methods.diana import Diana, DianaPerBatch
-from thinwire.methods.downlink import Downlink
-from thinwire.methods.estimators import Estimator, Full, Reshuffled, Wrapper
-from thinwire.methods.exchange import Direct, Exchange
-from thinwire.methods.frame import Frame
-from thinwire.methods.lanes import Lanes, Setting
-from thinwire.methods.local import Local
-from thinwire.methods.plan import Plan
-from thinwire.methods.schedules import Constant, Schedule
-from thinwire.methods.self_tuning import SelfTuning
-from thinwire.methods.server_steps import Descent, ServerStep
-from thinwire.methods.tracking import Ef21
-from thinwire.problems.base import Problem
+from thinwire.methods.estimators import Estimator, Local
+from thinwire.methods.exchange import Downlink, Exchange
+from thinwire.methods.optimizers import Constant, Descent, Optimizer, Schedule
+from thinwire.methods.part import Hyperparameter, Part, plain
+from thinwire.methods.plan import SETUP, Hyperparameters, Lanes, Plan, Round
+from thinwire.methods.preconditioners import Preconditioner
+from thinwire.problems.base import Shape
 
-_USUAL_OPTIONS = {
-    "batch": None,
-    "sampling": "with-replacement",
-    "noise": None,
-    "probability": None,
-    "local_epochs": 1,
-    "participation": None,
-    "weight_decay": None,
-}
-
-
-def options_of(part: object) -> dict[str, Any]:
-    """The fields of a part, and of those that it wraps."""
-    own = dict(vars(part)) if is_dataclass(part) else {}
-    return options_of(own.pop("inner")) | own if isinstance(part, Wrapper) else own
+ROLES = ("estimator", "exchange", "server", "schedule")
+"""Those parts whose options users can set."""
 
 
 @dataclass(frozen=True)
 class Method:
-    """Build one with `thinwire.method`."""
+    """The parts of a method, and all that follows from them. Build one with `thinwire.method`."""
 
     name: str
     estimator: Estimator
     exchange: Exchange
     compressor: Compressor = FLOAT32
-    server: ServerStep = field(default_factory=Descent)
+    server: Optimizer = field(default_factory=Descent)
     schedule: Schedule = field(default_factory=Constant)
-    downlink: Downlink = field(default_factory=lambda: Downlink(FLOAT32))
+    downlink: Downlink = field(default_factory=Downlink)
     participation: Amount | None = None
     weight_decay: float = 0.0
     """The server adds this times x to g."""
-    usual: Setting = field(default_factory=Setting)
-    """The recipe's own step and alpha, for a run that gives none."""
+    preconditioner: Preconditioner = field(default_factory=Preconditioner)
+    notes: tuple[str, ...] = ()
+    """Where it departs from what was asked for."""
     given: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
-    """What was changed from the recipe."""
+    """The arguments of `thinwire.method` that made it."""
 
     def __post_init__(self) -> None:
         exchange, estimator = self.exchange, self.estimator
@@ -66,104 +51,135 @@ class Method:
                 f"{self.compressor} is biased, and the {exchange} exchange needs an unbiased "
                 "compressor. Use it with the exchange rule ef21, or on a downlink."
             )
-        if need := exchange.objection(estimator):
+        if need := exchange.lacking_in(estimator):
             raise InputError(f"The {exchange} exchange cannot take {estimator}: it needs {need}.")
         if self.participation is not None and not exchange.allows_absence:
             raise InputError(
                 f"The {exchange} exchange needs every client in every round, so it takes no "
                 "participation. DIANA and EF21 do."
             )
-        if isinstance(estimator, Local) and estimator.inner.remembers:
-            raise InputError(f"Local steps cannot use {estimator.inner}, which has a memory.")
 
-    @property
-    def takes_local_step(self) -> bool:
-        return isinstance(self.estimator, Local) and not self.estimator.tied
+    @cached_property
+    def parts(self) -> dict[str, Any]:
+        """Every part, by its role. That of a report is its name."""
+        roles = (*ROLES, "downlink", "preconditioner")
+        return {role: getattr(self, role) for role in roles} | self._senders
 
-    @property
-    def tunes_itself(self) -> bool:
-        return isinstance(self.server, SelfTuning)
+    def senders(self, round: Round) -> Mapping[str, Any]:
+        """The parts whose payloads go up in this round."""
+        return {"preconditioner": self.preconditioner} if round.number == SETUP else self._senders
 
-    def settled_for(self, *, numbers_given: bool) -> "Method":
-        """This method, with a plain server step if a self-tuning one cannot or need not work."""
-        server = self.server
-        if not isinstance(server, SelfTuning):
-            return self
-        needs = {
-            "no step and no momentum to be given": numbers_given,
-            "full gradients": type(self.estimator) is not Full,
-            "every client in every round": self.participation is not None,
-            "no schedule": not isinstance(self.schedule, Constant),
-            "no weight decay": self.weight_decay > 0,
-            "--compressor none": server.needs_exact_gradients and not self.compressor.lossless,
+    def announcers(self, round: Round) -> Mapping[str, Part]:
+        """The parts whose payloads come down."""
+        return self.senders(round) if round.number == SETUP else self._announcers
+
+    @cached_property
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        """The numbers that the parts read from the lanes."""
+        return {
+            name: own if isinstance(own, Hyperparameter) else Hyperparameter(own)
+            for part in self.parts.values()
+            for name, own in part.hyperparameters().items()
         }
-        if not any(needs.values()):
-            return self
-        if server.fallback is None:
-            unmet = " and ".join(need for need, lacking in needs.items() if lacking)
-            raise InputError(f"The {server} server step needs {unmet}.")
-        return replace(self, server=server.fallback)
 
-    def plan(self, problem: Problem, settings: Sequence[Setting], seed: int, rounds: int) -> Plan:
-        """Fit the method to a problem, with one lane for each of `settings`."""
-        if problem.streaming and self.estimator.needs_rows:
+    def options(self) -> dict[str, Any]:
+        """The parts' fields, and the method's own. A name that two have is `ROLE.NAME`."""
+        found = {key: part.options()[name] for key, part, name in self._part_options()}
+        return found | {"participation": self.participation, "weight_decay": self.weight_decay}
+
+    def spec(self, lane: Hyperparameters | None = None) -> dict[str, Any]:
+        """All that tells it from another method, as JSON, with the numbers of a lane if given."""
+        values = self.options()
+        for role in ("compressor", "downlink"):
+            compressor = self.compressor if role == "compressor" else self.downlink.compressor
+            values |= {f"{role}.{name}": own for name, own in compressor.options().items()}
+        defaults = {name: own.default for name, own in self.hyperparameters.items()}
+        values |= {name: own for name, own in defaults.items() if not callable(own)}
+        values.update(lane or {})
+        roles = (*ROLES, "compressor", "downlink")
+        return {
+            "method": self.name,
+            **{role: str(getattr(self, role)) for role in roles},
+            "hyperparameters": {n: plain(own) for n, own in values.items() if own is not None},
+        }
+
+    def runs_as(self, other: "Method") -> bool:
+        """Given that their specs are equal: whether their code is the same too."""
+
+        def code(method: Method) -> list[object]:
+            values = [*method.options().values(), *method.compressor.options().values()]
+            values += method.downlink.compressor.options().values()
+            parts = [*method.parts.values(), getattr(method.estimator, "inner", None)]
+            return [*map(type, parts), *filter(callable, values)]
+
+        return code(self) == code(other)
+
+    def notable(self, lane: Hyperparameters) -> str:
+        """The options that a summary mentions, with some numbers of a lane."""
+        names = {key for key, part, name in self._part_options() if part.is_notable(name)}
+        names |= {name for name in ("participation", "weight_decay") if getattr(self, name)}
+        values = {name: own for name, own in self.options().items() if name in names}
+        pairs = {**values, **lane}.items()
+        return ", ".join(f"{name.replace('_', ' ')} {plain(value)}" for name, value in pairs)
+
+    def describe(self, options: str) -> str:
+        words: list[object] = [self.name, f"{self.compressor} up", f"{self.downlink} down"]
+        words += [options, self.server, self.schedule]
+        return ", ".join(own for own in map(str, words) if own not in ("", "descent", "constant"))
+
+    def fitted(self, shape: Shape, given: Collection[str]) -> "Method":
+        """The method as it runs on this problem, with the hyperparameters that are `given`."""
+        method = self.server.fitted(self, given)
+        if shape.streaming and method.estimator.needs_rows:
             raise InputError(
                 f"{self.name} comes back to the same rows, and a stream has none. Use a method "
                 "that samples with replacement, such as diana or fedavg."
             )
-        variance = self.compressor.variance(problem.dimension)
-        self.downlink.compressor.variance(problem.dimension)  # Refuses one that does not fit.
-        frame = None
-        if self.tunes_itself and problem.column_summaries is not None:
-            frame = Frame.agree(problem.column_summaries, problem.weights, problem.ridge)
+        return replace(method, preconditioner=method.server.preconditioner(shape))
+
+    def check(self, setting: Hyperparameters) -> None:
+        """Refuse a number that is out of range, or that this method has no use for."""
+        for name, value in setting.items():
+            words = name.replace("_", " ")
+            if name in self.hyperparameters:
+                self.hyperparameters[name].check(f"The {words}", value)
+            elif name == "local_step":
+                tied = isinstance(self.estimator, Local)
+                why = "its one step is the local step" if tied else "it takes no local steps"
+                raise InputError(f"{self.name} has no separate local step: {why}.")
+            else:
+                known = ", ".join(self.hyperparameters) or "none"
+                raise InputError(f"{self.name} takes no {words}. Its hyperparameters: {known}.")
+
+    def plan(
+        self,
+        shape: Shape,
+        settings: Sequence[Hyperparameters],
+        seed: int,
+        rounds: int,
+        sizes: Array | None = None,
+    ) -> Plan:
+        """One lane for each of `settings`. A client that sees only itself gives others' `sizes`."""
+        sizes = shape.sizes if sizes is None else sizes
+        down = self.downlink.compressor
+        for compressor in (self.compressor, down):
+            compressor.variance(shape.dimension)  # Refuses one that does not fit.
         return Plan(
-            dimension=problem.dimension,
-            weights=problem.weights,
-            compressor=self.compressor,
-            lanes=Lanes(
-                [self._complete(setting, problem, variance) for setting in settings], problem.kind
-            ),
-            seed=whole_number("The seed", seed, least=0),
-            batches=self.estimator.batches(problem.sizes),
-            rounds_per_epoch=self.estimator.rounds_per_epoch(problem.sizes),
+            shape.dimension,
+            shape.weights,
+            self.compressor,
+            Lanes([self._completed(setting, shape) for setting in settings], shape.kind),
+            shape.kind,
+            whole_number("The seed", seed, least=0),
+            batches=self.estimator.batches(sizes),
+            rounds_per_epoch=self.estimator.rounds_per_epoch(sizes),
             rounds=rounds,
-            schedule=self.schedule.fitted(problem),
-            participation=self.cohort_size(len(problem.sizes)),
-            reports_loss=self.tunes_itself,
-            frame=frame,
-            sparing=self._sparing(problem.dimension),
+            schedule=self.schedule.fitted(shape),
+            participation=self.cohort_size(len(shape.sizes)),
+            floats=down if down.lossless else FLOAT32,
+            linear=shape.linear,
+            sparsifier=self._sparsifier(shape.dimension),
         )
-
-    def options(self) -> dict[str, Any]:
-        """Those of the parts, by the names that `thinwire.method` takes."""
-        own = options_of(self.estimator) | options_of(self.exchange)
-        return own | {
-            "participation": self.participation,
-            "weight_decay": self.weight_decay or None,
-        }
-
-    def names(self) -> dict[str, Any]:
-        """As a result has them."""
-        parts = ("compressor", "downlink", "server", "schedule")
-        options = ", ".join(
-            f"{name.replace('_', ' ')} {value}"
-            for name, value in self.options().items()
-            if name in _USUAL_OPTIONS and value not in (None, _USUAL_OPTIONS[name])
-        )
-        return {
-            "method": self.name,
-            **{part: str(getattr(self, part)) for part in parts},
-            "options": options,
-        }
-
-    def describe(self) -> str:
-        name, up, down, server, schedule, options = self.names().values()
-        words = [name, f"{up} up", f"{down} down", options, server, schedule]
-        return ", ".join(word for word in words if word not in ("", "descent", "constant"))
-
-    def local_steps(self, problem: Problem) -> int:
-        assert isinstance(self.estimator, Local)
-        return self.estimator.batches(problem.sizes) * self.estimator.local_epochs
 
     def cohort_size(self, clients: int) -> int | None:
         """How many take part in a round, if not all."""
@@ -172,38 +188,36 @@ class Method:
             raise InputError(f"{size:,} clients cannot take part: there are only {clients:,}.")
         return size if size < clients else None
 
-    def check(self, setting: Setting) -> None:
-        """Refuse a number that this method has no use for."""
-        if setting.alpha is not None and not self.exchange.uses_alpha:
-            raise InputError(f"{self.name} learns no shifts at a rate, so it takes no alpha.")
-        if setting.local_step is not None and not self.takes_local_step:
-            tied = isinstance(self.estimator, Local)
-            why = "its one step is the local step" if tied else "it takes no local steps"
-            raise InputError(f"{self.name} has no separate local step: {why}.")
+    @cached_property
+    def _senders(self) -> dict[str, Any]:
+        reports = (report for role in ROLES for report in getattr(self, role).reports)
+        return {str(report): report for report in reports} | {"exchange": self.exchange}
 
-    def _sparing(self, dimension: int) -> RandK | None:
-        """Only these exact parts are known to treat each coordinate alone and keep their rows."""
-        estimator, compressor = self.estimator, self.compressor
-        keeps_rows = type(estimator) is Full or (type(estimator) is Reshuffled and estimator.once)
-        plain = type(self.exchange) in (Direct, Diana, DianaPerBatch, Ef21)
-        if (
-            keeps_rows
-            and plain
-            and type(compressor) is RandK
-            and not (self.tunes_itself or self.participation)
-        ):
-            return compressor if 16 * compressor.count(dimension) <= dimension else None
-        return None
+    @cached_property
+    def _announcers(self) -> dict[str, Part]:
+        parts = {role: part for role, part in self.parts.items() if role != "preconditioner"}
+        return {role: part for role, part in parts.items() if part.announces}
 
-    def _complete(self, setting: Setting, problem: Problem, variance: float) -> Setting:
+    def _part_options(self) -> Iterator[tuple[str, Part, str]]:
+        found = [(role, name) for role in ROLES for name in getattr(self, role).options()]
+        taken = Counter([*(name for _, name in found), "participation", "weight_decay"])
+        for role, name in found:
+            yield (name if taken[name] == 1 else f"{role}.{name}"), getattr(self, role), name
+
+    def _sparsifier(self, dimension: int) -> RandK | None:
+        """It pays only for a batch that is kept, and for few places."""
+        parts, compressor = (self.estimator, self.exchange, self.preconditioner), self.compressor
+        if type(compressor) is not RandK or 16 * compressor.count(dimension) > dimension:
+            return None
+        is_plain = all(part.is_coordinatewise for part in parts) and not self.participation
+        keeps_rows = self.estimator.fixed_batches or self.estimator.is_exact
+        return compressor if is_plain and keeps_rows else None
+
+    def _completed(self, setting: Hyperparameters, shape: Shape) -> Hyperparameters:
         self.check(setting)
-        if setting.momentum is None:
-            setting = replace(setting, momentum=self.server.momentum)
-        if self.exchange.uses_alpha:
-            setting = replace(
-                setting, alpha=setting.alpha or min(self.usual.alpha or 1, 1 / (1 + variance))
-            )
-        if self.takes_local_step and setting.local_step is None:
-            drifting_little = 1 / (16 * self.local_steps(problem) * problem.curvature)
-            setting = replace(setting, local_step=drifting_little)
-        return setting
+        lane = {}
+        for name, own in self.hyperparameters.items():
+            value = setting.get(name, own.default)
+            # Until a search has found it, a number's place is enough to work out the memory.
+            lane[name] = value(self, shape) if callable(value) else value or 0.0
+        return lane

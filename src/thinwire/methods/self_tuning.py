@@ -1,35 +1,85 @@
-"""Server steps that need no step size: they steer by the loss, which the clients report."""
+"""Optimizers that need no step size: they steer by the loss, which the clients report."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from thinwire.arrays import Array, State
+from thinwire.errors import InputError, whole_number
+from thinwire.methods.exchange import LossReport
+from thinwire.methods.method import Method
+from thinwire.methods.optimizers import Constant, Descent, Optimizer
 from thinwire.methods.plan import Plan, Round
-from thinwire.methods.server_steps import Descent, ServerStep
+from thinwire.methods.preconditioners import ColumnScaling, Preconditioner
+from thinwire.problems.base import Shape
 
 TOLERANCE = 1e-6
 """A run has settled once the loss stays within this share of itself, or of its fall if less."""
 
 
 @dataclass(frozen=True)
-class SelfTuning(ServerStep):
-    """Finds the clients' copy y of the model, and the loss there, in the round's notes."""
+class SelfTuning(Optimizer):
+    """Remembers the best point so far, and watches whether the loss has settled."""
 
-    fallback: ClassVar[ServerStep | None] = None
-    """What stands in when the step is given, or the clients cannot report the whole loss."""
+    reports = (LossReport(),)
+    step_rule = "adaptive"
+    judged_by = ()
+    stand_in: ClassVar[Optimizer | None] = None
+    """What runs instead when the step is given, or the clients cannot report the whole loss."""
     needs_exact_gradients: ClassVar[bool] = False
     patience: ClassVar[int]
     """The fewest rounds over which the loss must stay put."""
+
+    def hyperparameters(self) -> Mapping[str, float]:
+        return {}
+
+    def fitted(self, method: Method, given: Collection[str]) -> Method:
+        has_numbers = "step" in given or "momentum" in given
+        unmet = {
+            "no step and no momentum to be given": has_numbers,
+            "full gradients": not method.estimator.is_exact,
+            "every client in every round": method.participation is not None,
+            "no schedule": not isinstance(method.schedule, Constant),
+            "no weight decay": method.weight_decay > 0,
+            '`compressor="none"`': self.needs_exact_gradients and not method.compressor.lossless,
+        }
+        needs = " and ".join(need for need, is_unmet in unmet.items() if is_unmet)
+        if not needs:
+            return method
+        if self.stand_in is None:
+            raise InputError(f"The {self} server step needs {needs}.")
+        note = f"descent with momentum replaced the {self} server step, which needs {needs}"
+        return replace(method, server=self.stand_in, notes=() if has_numbers else (note,))
+
+    def preconditioner(self, shape: Shape) -> Preconditioner:
+        if shape.is_network:
+            raise InputError(f"The {self} server step needs an exact loss, which a network lacks.")
+        if shape.linear is None:
+            return Preconditioner()
+        return ColumnScaling(shape.linear.width, shape.linear.ridge)
+
+    def standing(self, state: State) -> dict[str, Array]:
+        return {"step": state["step"].ravel()}
+
+    def endings(
+        self, state: State, now: Mapping[str, Array], first: Mapping[str, float]
+    ) -> dict[str, Array]:
+        """It finds its way back from any finite loss."""
+        return {"diverged": ~np.isfinite(now["loss"]), "converged": state["settled"].ravel() > 0}
+
+    def restart(self, state: State) -> None:
+        for array in state.values():
+            array[...] = 0
 
     def server_state(self, plan: Plan) -> dict[str, int]:
         numbers = ["count", "step", "first", "least", "low", "high", "settled"]
         return {"best": plan.dimension} | dict.fromkeys(numbers, 1)
 
     def advance(self, state: State, x: Array, g: Array, round: Round) -> Array:
-        y, loss = round.notes["copy"], round.notes["loss"]
+        y, loss = round.shared["copy"], round.reports["loss"]
         count = int(state["count"][0, 0, 0])
         if not count:
             for name in ("first", "least", "low", "high"):
@@ -44,10 +94,6 @@ class SelfTuning(ServerStep):
         state["least"] = np.fmin(state["least"], loss)
         self._watch(state, loss, count + 1)
         return moved
-
-    def answer(self, state: State, x: Array) -> Array:
-        """The model to return."""
-        return x
 
     @abstractmethod
     def _move(
@@ -77,16 +123,17 @@ class Adaptive(SelfTuning):
     O'Donoghue & Candès 2015. A loss above the first sends the run back to its best point.
     """
 
-    fallback = Descent(0.9)
+    stand_in = Descent(0.9)
     patience = 16
-
-    def __str__(self) -> str:
-        return "adaptive"
+    name = "adaptive"
 
     def server_state(self, plan: Plan) -> dict[str, int]:
         vectors = dict.fromkeys(["velocity", "heading"], plan.dimension)
         numbers = dict.fromkeys(["t", "momentum", "last", "cruising"], 1)
         return super().server_state(plan) | vectors | numbers
+
+    def standing(self, state: State) -> dict[str, Array]:
+        return super().standing(state) | {"momentum": state["momentum"].ravel()}
 
     def _move(
         self, state: State, x: Array, y: Array, g: Array, loss: Array, *, first: bool
@@ -118,9 +165,10 @@ class Lbfgs(SelfTuning):
     pairs: int = 20
     needs_exact_gradients = True
     patience = 4
+    name = "l-bfgs"
 
-    def __str__(self) -> str:
-        return "l-bfgs"
+    def __post_init__(self) -> None:
+        whole_number("The number of pairs", self.pairs, most=1000)
 
     def server_state(self, plan: Plan) -> dict[str, int]:
         history = dict.fromkeys(["moves", "changes"], self.pairs * plan.dimension)
@@ -128,6 +176,10 @@ class Lbfgs(SelfTuning):
 
     def answer(self, state: State, x: Array) -> Array:
         return np.where(state["count"] > 0, state["best"], x)
+
+    def standing(self, state: State) -> dict[str, Array]:
+        least = {"loss": state["least"].ravel()} if state["count"].all() else {}
+        return super().standing(state) | least
 
     def _move(
         self, state: State, x: Array, y: Array, g: Array, loss: Array, *, first: bool
@@ -151,7 +203,7 @@ class Lbfgs(SelfTuning):
 
 def _inverse_hessian_times(g: Array, moves: Array, changes: Array, scale: Array) -> Array:
     """The two-loop recursion. A pair of zeros counts for nothing."""
-    pairs = [(moves[:, [i]], changes[:, [i]]) for i in range(moves.shape[1])]
+    pairs = [(moves[:, i, None], changes[:, i, None]) for i in range(moves.shape[1])]
     factors = []
     for move, change in reversed(pairs):
         factors.append(_ratio(_dot(move, g), _dot(move, change)))
@@ -167,4 +219,4 @@ def _dot(first: Array, second: Array) -> Array:
 
 
 def _ratio(above: Array | float, below: Array, otherwise: float = 0.0) -> Array:
-    return np.divide(above, below, out=np.full_like(below, otherwise), where=below > 0)
+    return np.where(below > 0, above / np.where(below > 0, below, 1), otherwise)

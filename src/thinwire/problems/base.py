@@ -1,8 +1,8 @@
-"""What methods and engines need from a problem."""
+"""A problem in three pieces: its shape, the oracle of its gradients, and its evaluator."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,10 +10,10 @@ import numpy as np
 
 from thinwire.amounts import count
 from thinwire.arrays import FLOAT64, Array, checksum, on_host
+from thinwire.data.scaling import Moments
 from thinwire.errors import InputError, unknown
 from thinwire.jit import kernel
-from thinwire.problems.penalties import L2, Penalty
-from thinwire.problems.scores import pooled_scores
+from thinwire.problems.losses import L2, Loss, Penalty
 from thinwire.randomness import Draws
 
 
@@ -39,6 +39,11 @@ class Batch(ABC):
 
     selection: Selection
 
+    def misfit(self, x: Array, dimension: int) -> InputError:
+        """The error for anything but one point for all clients or one for each."""
+        expected = f"[lanes, 1 or {len(self.selection.clients)}, {dimension}]"
+        return InputError(f"A batch takes points of shape {expected}, not {list(x.shape)}.")
+
     def seeded(self, draws: Callable[[str], Draws]) -> "Batch":
         """This batch with a round's draws, for what is random in the problem itself."""
         return self
@@ -59,8 +64,8 @@ class Batch(ABC):
         return self.gradient(x)
 
     @abstractmethod
-    def gradient_and_loss(self, x: Array) -> tuple[Array, Array]:
-        """For a batch of all rows: that gradient, and each f_m as `[lanes, clients, 1]`."""
+    def losses(self, x: Array) -> Array:
+        """For a batch of all rows: each client's f_m, as `[lanes, clients, 1]`."""
 
     @abstractmethod
     def terms(self, x: Array) -> Array:
@@ -85,31 +90,35 @@ class Convexity(NamedTuple):
     """The strong convexity of every f_mj."""
 
 
-class Problem(ABC):
-    """Minimise f(x) = Σ_m w_m·f_m(x), where f_m is the mean of client m's row losses f_mj."""
+class LinearModel(NamedTuple):
+    """All that is known of a linear model without its rows. x is `[outputs, width]`, flat."""
+
+    loss: Loss
+    penalty: Penalty
+    outputs: int
+    width: int
+
+    @property
+    def ridge(self) -> float:
+        """The mean square at which a column curves the loss as much as the penalty does."""
+        return 2 * self.penalty.strength / self.loss.curvature_bound
+
+
+class Shape:
+    """All that a server knows of f(x) = Σ_m w_m·f_m(x): its sizes, its start, and its name."""
 
     name: str
-    has_optimum = False
-    lower_bound = math.nan
-    """A number that no f_mj falls below, if one is known."""
-    streaming = False
-    """Whether every batch is made of new rows."""
-    loss_reveals_overflow = False
-    """Whether a gradient can be infinite only where the loss is huge too."""
     kind: Array = FLOAT64
     """An empty array with the type and the device of the model."""
+    penalty: Penalty = L2(0.0)
+    linear: LinearModel | None = None
     is_network = False
-    lanes_are_cheap = False
-    """Whether the loss at several points costs little more than at one."""
-    gradient_growth: float | None = 1.1
-    """How far apart the epochs lie at which the gradient norm is read. None: only at the end."""
-    costly = False
-    """Whether no more gradients may be taken than those, even to see if the run has converged."""
+    streaming = False
+    """Whether every batch is made of new rows."""
     closing_bytes = 0
     """What a client sends, and gets back, once training has ended."""
-    penalty: Penalty = L2(0.0)
-    ridge = 0.0
-    """The mean square at which a column curves the loss as much as the penalty does."""
+    read_at: Mapping[str, float] = {}
+    """What a history has besides the loss, and how many times apart those epochs lie."""
 
     def __init__(self, dimension: int, sizes: Array, weights: str) -> None:
         if weights not in ("rows", "uniform"):
@@ -127,54 +136,18 @@ class Problem(ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.sizes):,} clients, {self.dimension:,} weights>"
 
+    @property
+    def local(self) -> "Problem | None":
+        """The problem of the rows that are in this process."""
+        return None
+
+    @property
+    def convexity(self) -> Convexity:
+        return Convexity()
+
     def start(self) -> Array:
         """The point x0, which every party knows without being told."""
         return np.zeros(self.dimension)
-
-    def free_device_bytes(self) -> int | None:
-        """The memory that is left where the model lives, if that is not the host."""
-        return None
-
-    @property
-    def floats_per_row(self) -> int:
-        """The working memory that one row of a batch needs in each lane."""
-        return 1
-
-    @property
-    def term_length(self) -> int:
-        """How many numbers determine one row's gradient."""
-        return self.dimension
-
-    @abstractmethod
-    def batch(self, selection: Selection) -> Batch: ...
-
-    @abstractmethod
-    def loss(self, x: Array) -> Array:
-        """f at each point of `x[..., d]`."""
-
-    @abstractmethod
-    def gradient(self, x: Array) -> Array:
-        """∇f at each point of `x[..., d]`."""
-
-    def scores(self, x: Array) -> dict[str, Array]:
-        """Those of `train_` and `test_accuracy` or `_r2` that apply, at each point of `x`."""
-        scores = pooled_scores([self.tallies(x)])
-        return {name: own.reshape(np.shape(x)[:-1])[()] for name, own in scores.items()}
-
-    def tallies(self, x: Array) -> dict[str, dict[str, Any]]:
-        """For each score, as JSON: the `rows`, and their `total` of hits or squared errors."""
-        return {}
-
-    def pool_with(self, total: Callable[[Array], Array]) -> None:  # noqa: B027
-        """Learn how to take the weighted sum of something over all who hold this problem's rows."""
-
-    def site_scores(self, x: Array) -> dict[str, dict[str, float]]:
-        """The rows that each site held out, and their score at `x[d]`."""
-        return {}
-
-    def label_mix(self) -> tuple[list[str], Array] | None:
-        """The labels, and `[clients, labels]`: how many rows have each."""
-        return None
 
     def model(self, x: Array) -> Any:
         """`x[d]` in the form that users work with."""
@@ -196,59 +169,61 @@ class Problem(ABC):
 
     def facts(self) -> dict[str, str]:
         """Lines for a summary."""
-        model = [self.name, count(self.dimension, "weight")]
+        model = f"{self.name}, {count(self.dimension, 'weight')}"
         return {
             "Data": f"{count(self.sizes.sum(), 'row')} on {count(len(self.sizes), 'client')}",
             "Columns": "",
-            "Model": ", ".join(model + [str(self.penalty)] * bool(self.penalty.strength)),
+            "Model": f"{model}, {self.penalty}" if self.penalty.strength else model,
         }
 
-    def client_means(self, by_row: Array) -> Array:
-        return np.add.reduceat(by_row, self.first_rows) / self.sizes
+    def site_scores(self, x: Array) -> dict[str, dict[str, float]]:
+        """The rows that each site held out, and their score at the final model `x[d]`."""
+        return {}
+
+    def label_mix(self) -> tuple[list[str], Array] | None:
+        """The labels, and `[clients, labels]`: how many rows have each."""
+        return None
+
+
+class Evaluator(Shape, ABC):
+    """Measures f over all clients, for the experimenter. No method sees any of this."""
+
+    has_optimum = False
+    lanes_are_cheap = False
+    """Whether the loss at several points costs little more than at one."""
+    read_at: Mapping[str, float] = {"grad_norm": 1.1, "scores": 1.1}
+
+    @abstractmethod
+    def loss(self, x: Array) -> Array:
+        """f at each point of `x[..., d]`."""
+
+    @abstractmethod
+    def gradient(self, x: Array) -> Array:
+        """∇f at each point of `x[..., d]`."""
+
+    def tallies(self, x: Array) -> dict[str, dict[str, Any]]:
+        """For each score, as JSON: the `rows`, and their `total` of hits or squared errors."""
+        return {}
+
+    def scores(self, x: Array) -> dict[str, Array]:
+        """Those of `train_` and `test_accuracy` or `_r2` that apply, at each point of `x`."""
+        scores = pooled_scores([self.tallies(x)])
+        return {name: own.reshape(np.shape(x)[:-1])[()] for name, own in scores.items()}
+
+    def measure(self, x: Array, wanted: Collection[str]) -> dict[str, Array]:
+        """At `x[lanes, d]`: the loss, and those of `grad_norm` and `scores` that are wanted."""
+        # The gradient comes first: a problem may learn its loss on the way.
+        gradient = self.gradient(x) if "grad_norm" in wanted else None
+        metrics = {"loss": self.loss(x)}
+        if gradient is not None:
+            metrics["grad_norm"] = np.linalg.norm(gradient, axis=1)
+        return metrics | self.scores(x) if "scores" in wanted else metrics
 
     def as_points(self, x: Any) -> Array:
         points = np.asarray(x, dtype=on_host(self.kind).dtype)
         if points.shape[-1:] != (self.dimension,):
             raise InputError(f"A model has {self.dimension:,} weights, not shape {points.shape}.")
         return points
-
-    @property
-    def row_smoothness(self) -> Array:
-        """`[rows]`: a Lipschitz constant of each ∇f_mj."""
-        raise UnknownSmoothness("The smoothness of this problem is not known.")
-
-    @property
-    def client_smoothness(self) -> Array:
-        """`[clients]`: that of each ∇f_m."""
-        return self.client_means(self.row_smoothness)
-
-    @property
-    def L(self) -> float:
-        """That of ∇f."""
-        return float(self.weights @ self.client_smoothness)
-
-    @property
-    def Lmax(self) -> float:
-        return float(self.row_smoothness.max())
-
-    @cached_property
-    def column_summaries(self) -> Array | None:
-        """`[clients, 2, width]`: each column's mean, and the root mean square of its non-zeros."""
-        return None
-
-    @property
-    def convexity(self) -> Convexity:
-        return Convexity()
-
-    @property
-    def variance_bound(self) -> Array | float:
-        """For each client, a bound on the variance of a row's gradient that holds at every x."""
-        return math.nan
-
-    @cached_property
-    def term_scales(self) -> Array:
-        """`[rows]`: the squared norm of the gradient that a term of norm 1 stands for."""
-        return np.ones(self.sizes.sum())
 
     @cached_property
     def curvature(self) -> float:
@@ -264,23 +239,111 @@ class Problem(ABC):
 
     @property
     def optimum(self) -> Optimum:
-        """The minimiser and f*, for measuring gaps. No method ever sees them."""
+        """The minimiser and f*, for measuring gaps."""
         raise InputError(
             "A nonconvex problem has no known optimum, so it has no gap and takes no target. "
             "Give epochs or rounds, and read the gradient norm."
         )
 
 
-def as_problem(given: object) -> Problem:
-    if not isinstance(given, Problem):
+class Oracle(Shape, ABC):
+    """What clients compute on: batches of their rows, and what is known of those rows."""
+
+    lower_bound = math.nan
+    """A number that no f_mj falls below, if one is known."""
+    loss_reveals_overflow = False
+    """Whether a gradient can be infinite only where the loss is huge too."""
+    floats_per_row = 1
+    """The working memory that one row of a batch needs in each lane."""
+
+    @abstractmethod
+    def batch(self, selection: Selection) -> Batch: ...
+
+    def free_device_bytes(self) -> int | None:
+        """The memory that is left where the model lives, if that is not the host."""
+        return None
+
+    @cached_property
+    def term_length(self) -> int:
+        """How many numbers determine one row's gradient."""
+        return self.dimension
+
+    @cached_property
+    def term_scales(self) -> Array:
+        """`[rows]`: the squared norm of the gradient that a term of norm 1 stands for."""
+        return np.ones(self.sizes.sum())
+
+    def client_means(self, by_row: Array) -> Array:
+        return np.add.reduceat(by_row, self.first_rows) / self.sizes
+
+    @property
+    def row_smoothness(self) -> Array:
+        """`[rows]`: a Lipschitz constant of each ∇f_mj."""
+        raise UnknownSmoothness("The smoothness of this problem is not known.")
+
+    @property
+    def client_smoothness(self) -> Array:
+        """`[clients]`: a Lipschitz constant of each ∇f_m."""
+        return self.client_means(self.row_smoothness)
+
+    @property
+    def L(self) -> float:
+        """A Lipschitz constant of ∇f."""
+        return float(self.weights @ self.client_smoothness)
+
+    @property
+    def Lmax(self) -> float:
+        return float(self.row_smoothness.max())
+
+    @property
+    def variance_bound(self) -> Array | float:
+        """For each client, a bound on the variance of a row's gradient that holds at every x."""
+        return math.nan
+
+
+class Problem(Oracle, Evaluator):
+    """Minimise f(x) = Σ_m w_m·f_m(x), where f_m is the mean of client m's row losses f_mj.
+
+    All its rows are in this process.
+    """
+
+    @property
+    def local(self) -> "Problem":
+        return self
+
+    def pool_with(self, total: Callable[[Array], Array]) -> None:
+        """Learn how to take the weighted sum of something over all who hold this problem's rows."""
+
+
+def as_problem(given: object) -> Evaluator:
+    if not isinstance(given, Evaluator):
         raise InputError(
             f"Expected a problem, such as a LogisticRegression, not a {type(given).__name__}."
         )
     return given
 
 
+def as_evaluator(shape: Shape, purpose: str) -> Evaluator:
+    if not isinstance(shape, Evaluator):
+        raise InputError(f"The {purpose.replace('_', ' ')} cannot be found without the rows.")
+    return shape
+
+
+def pooled_scores(tallies: Sequence[Mapping[str, Mapping[str, Any]]]) -> dict[str, Array]:
+    """The scores of all rows, from each holder's `tallies`."""
+    scores = {}
+    for name in dict.fromkeys(name for own in tallies for name in own):
+        parts = [own[name] for own in tallies if name in own]
+        mean = sum(np.array(own["total"]) for own in parts) / sum(own["rows"] for own in parts)
+        if name.endswith("r2"):
+            moments = [own["targets"] for own in parts]
+            mean = 1 - mean / (Moments.merge(moments).deviation[0] ** 2 or np.nan)
+        scores[name] = np.asarray(mean)
+    return scores
+
+
 class UnknownSmoothness(InputError):
-    pass
+    """The problem states no Lipschitz constant."""
 
 
 @kernel

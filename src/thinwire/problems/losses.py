@@ -1,17 +1,22 @@
-"""Losses of linear models, as functions of the scores `[lanes, outputs, rows]`.
+"""The terms of an objective: the losses of linear models, and the penalties.
 
-`totals` and `slope` run in every round, so they work in place and use up their `scores`.
+A loss is a function of the scores `[lanes, outputs, rows]`. `totals` and `slope` run in every
+round, so they work in place and use up their `scores`. exp and log are written out, to a few units
+in the last place, because a call into the C library would keep a kernel from being vectorised.
+
+A penalty is part of every row's loss, and has a curvature of at most 2λ.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from thinwire.arrays import Array
-from thinwire.jit import kernel, summing_kernel
-from thinwire.problems.elementary import MOST_FACTORS, exp_as_fraction, sum_log1p
+from thinwire.jit import inlined_with_fma, kernel, summing_kernel
 
 
 class Loss(ABC):
@@ -132,3 +137,78 @@ def _logistic_slope(scores: Array, targets: Array, weights: Array) -> None:
         for row in range(len(own)):
             above, below = exp_as_fraction(targets[row] * own[row])
             own[row] = -targets[row] * weights[row] * below / (below + above)
+
+
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_LIMIT = 600.0
+"""Beyond this, a loss would compute with subnormal numbers, which many processors do slowly."""
+
+MOST_FACTORS = 1000
+"""The product of so many numbers below 2 is still finite."""
+
+
+@inlined_with_fma
+def exp_as_fraction(x: float) -> tuple[float, float]:
+    """e to the x, with x held within ±600, for a caller that divides anyway. NaN stays NaN."""
+    x = _LIMIT if x > _LIMIT else -_LIMIT if x < -_LIMIT else x
+    # Adding 1.5·2^52 rounds to a whole number and leaves it in the low bits.
+    shifted = np.float64(x * (1 / math.log(2)) + 1.5 * 2.0**52)
+    twos = shifted - 1.5 * 2.0**52
+    rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
+    # The Padé approximant of degree 6.
+    square = rest * rest
+    even = ((square + 840) * square + 75600) * square + 665280
+    odd = ((42 * square + 10080) * square + 332640) * rest
+    power = np.int64((shifted.view(np.int64) + 1023) << 52).view(np.float64)
+    return float(power * (even + odd)), float(even - odd)
+
+
+@inlined_with_fma
+def sum_log1p(values: Array) -> float:
+    """Σ log(1 + v) for values in [0, 1], as the logarithm of a product. Uses up `values`."""
+    count = len(values)
+    while count > 2:
+        half = count >> 1
+        count -= half
+        upper = values[count:]
+        for i in range(half):
+            # The product less 1, so that small values keep their digits.
+            values[i] += upper[i] + values[i] * upper[i]
+    return math.log1p(values[0]) + (math.log1p(values[1]) if count == 2 else 0.0)
+
+
+@dataclass(frozen=True)
+class L2:
+    """λ‖x‖²."""
+
+    strength: float
+    convex: ClassVar[bool] = True
+
+    def __str__(self) -> str:
+        return f"l2 {self.strength:.4g}"
+
+    def value(self, x: Array) -> Array:
+        return self.strength * np.vecdot(x, x)
+
+    def gradient(self, x: Array) -> Array:
+        return 2 * self.strength * x
+
+
+@dataclass(frozen=True)
+class Nonconvex:
+    """λ·Σ x_i²/(1 + x_i²), a smooth count of the weights that are far from zero."""
+
+    strength: float
+    convex: ClassVar[bool] = False
+
+    def __str__(self) -> str:
+        return f"nonconvex {self.strength:.4g}"
+
+    def value(self, x: Array) -> Array:
+        return self.strength * (x * x / (1 + x * x)).sum(axis=-1)
+
+    def gradient(self, x: Array) -> Array:
+        return 2 * self.strength * x / (1 + x * x) ** 2
+
+
+Penalty: TypeAlias = L2 | Nonconvex

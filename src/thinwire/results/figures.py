@@ -46,7 +46,7 @@ def metrics_of(groups: Groups) -> list[str]:
     """The error, the gradient norm and a score, as far as every run has them."""
     shared = [m for m in METRICS if all(m in runs[0].trace for runs in groups.values())]
     scores = [metric for metric in shared if metric.startswith(("test", "train"))]
-    return [shared[0], *(["grad_norm"] * ("grad_norm" in shared)), *scores[:1]]
+    return [shared[0], *(metric for metric in shared if metric == "grad_norm"), *scores[:1]]
 
 
 def curves(figure: Figure, groups: Groups, metric: str, clock: str) -> None:

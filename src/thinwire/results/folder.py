@@ -1,7 +1,8 @@
-"""Run folders. They hold data only: opening one runs no code that it names."""
+"""Run folders, of this format and of format 1. Opening one runs no code that it names."""
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -11,13 +12,12 @@ import numpy as np
 
 from thinwire.arrays import Array
 from thinwire.data.schema import Schema
-from thinwire.errors import InputError
-from thinwire.problems.base import Problem
-from thinwire.problems.predictor import Predictor
-from thinwire.ranks import differences
+from thinwire.errors import InputError, StorageError
+from thinwire.problems.base import Shape
+from thinwire.problems.linear.predictor import Predictor
 from thinwire.results import storage
 from thinwire.results.result import About, Result, Trial
-from thinwire.results.spreadsheets import as_csv
+from thinwire.results.storage import as_csv
 
 Folder: TypeAlias = str | PathLike[str]
 
@@ -31,7 +31,7 @@ MEMBERS = "[0-9][0-9]-*-seed-[0-9]*/"
 def check_free(path: Path, hint: str = "") -> None:
     if any((path / name).exists() for name in FILES):
         raise InputError(
-            f"{path} already holds a run. Choose another folder, or give {hint}--overwrite."
+            f"{path} already holds a run. Choose another folder, or give {hint}`overwrite=True`."
         )
 
 
@@ -46,7 +46,7 @@ def claim(folder: Folder, *, overwrite: bool, hint: str = "") -> Path:
         probe.touch()
         probe.unlink()
     except OSError as error:
-        raise InputError(f"Cannot write to {path}: {error.strerror}.") from None
+        raise StorageError(f"Cannot write to {path}: {error.strerror}.") from None
     return path
 
 
@@ -56,7 +56,7 @@ def claim_for_many(folder: Folder, *, overwrite: bool) -> Path:
     return claim(folder, overwrite=overwrite)
 
 
-def save_run(path: Path, result: Result, problem: Problem, settings: Mapping[str, Any]) -> None:
+def save_run(path: Path, result: Result, problem: Shape, settings: Mapping[str, Any]) -> None:
     """run.json comes last, so a folder that has one is whole."""
     storage.write_arrays(path / MODEL, *problem.saved(result.x))
     rows = zip(*(column.tolist() for column in result.trace.values()), strict=True)
@@ -76,24 +76,18 @@ def save_run(path: Path, result: Result, problem: Problem, settings: Mapping[str
 
 def read_record(path: Path) -> dict[str, Any]:
     if not (path / RECORD).exists():
-        unfinished = " Finish it with --resume." * (path / CHECKPOINT).exists()
+        unfinished = " Finish it with `resume=True`." if (path / CHECKPOINT).exists() else ""
         raise InputError(f"{path} holds no finished run.{unfinished}")
     with storage.reading(path / RECORD):
         return storage.checked_format(json.loads((path / RECORD).read_bytes()), path / RECORD)
 
 
-def read_checkpoint(
-    path: Path, settings: Mapping[str, Any]
-) -> tuple[dict[str, Array], dict[str, Any]]:
-    """Unless it belongs to a run with other settings."""
+def read_checkpoint(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
     if (path / RECORD).exists():
         read_record(path)  # A newer release's files must not be written over.
     if not (path / CHECKPOINT).exists():
         raise InputError(f"{path} holds a finished run with no checkpoint, so it cannot go on.")
-    arrays, record = storage.read_arrays(path / CHECKPOINT)
-    if changes := differences(record["settings"], settings, "was {}, and is {}"):
-        raise InputError(f"{path} holds a different run: {changes}.")
-    return arrays, record
+    return storage.read_arrays(path / CHECKPOINT)
 
 
 def open_run(folder: Folder) -> Result:
@@ -105,8 +99,9 @@ def open_run(folder: Folder) -> Result:
     with storage.reading(path / HISTORY):
         trace = _read_history(path / HISTORY)
     with storage.reading(path / RECORD):
+        summary = record["summary"]
         return Result(
-            **record["summary"],
+            **(summary_from_1(summary) if record["format"] == 1 else summary),
             x=x,
             trace=trace,
             trials=[Trial(**trial) for trial in record["trials"]],
@@ -127,3 +122,42 @@ def _read_history(path: Path) -> dict[str, Array]:
     rows = np.array([[float(cell or "nan") for cell in line.split(",")] for line in lines])
     trace = dict(zip(header.split(","), rows.T, strict=True))
     return trace | {"rounds": trace["rounds"].astype(np.int64)}
+
+
+_NUMBERS = ("step", "local_step", "momentum", "alpha")
+_LEFT_OUT_IF_UNSET = ("participation", "probability", "noise")
+_ARRAYS = {
+    r"clients\.downlink\.": "shared.",
+    r"clients\.announced\.server_": "shared.",
+    r"server\.model\.": "server.downlink.",
+    r"server\.step\.": "server.server.",
+    r"(clients|server)\.report\.": r"\1.loss.",
+}
+
+
+def summary_from_1(summary: dict[str, Any]) -> dict[str, Any]:
+    """It had no hyperparameters but four numbers. Those that a run found by itself are none."""
+    names = ("alpha",) if summary["step_rule"] == "adaptive" else _NUMBERS
+    return summary | {"hyperparameters": {n: summary[n] for n in names if summary[n] is not None}}
+
+
+def settings_from_1(
+    saved: Mapping[str, Any], asked: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> dict[str, Any]:
+    """They were flat. What they did not record is taken to be as in `defaults`, the method's."""
+    numbers = {name: value for name, value in defaults.items() if name not in _LEFT_OUT_IF_UNSET}
+    recorded = {n: v for n, v in saved.items() if n not in asked and n not in ("once", "tied")}
+    settings = {name: value for name, value in saved.items() if name in asked}
+    if settings["schedule"].startswith("["):
+        settings["schedule"] = "custom"
+    return settings | {"hyperparameters": numbers | {"weight_decay": 0.0} | recorded}
+
+
+def state_from_1(saved: Mapping[str, Array], broadcast_bytes: int) -> dict[str, Array]:
+    """One rank's arrays under today's names. Those that it lacked keep their first values."""
+    state = {"missed": (saved["counts"][0] - saved["known"]) * broadcast_bytes}
+    for name, array in saved.items():
+        for old, new in _ARRAYS.items():
+            name = re.sub(f"^{old}", new, name)
+        state[name] = array
+    return state

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from thinwire.errors import InputError
-from thinwire.problems.predictor import Predictor
-from thinwire.results import storage, wording
+from thinwire.problems.linear.predictor import Predictor
+from thinwire.results import formatting, storage
 from thinwire.results.folder import REPORT, Folder, open_runs
-from thinwire.results.ranking import Link, ranked, table_cells
+from thinwire.results.formatting import Link, ranked, table_cells
 from thinwire.results.result import Result, Sweep, labelled
 
 if TYPE_CHECKING:
@@ -62,12 +62,13 @@ def write_report(
         for section, name, draw in _figures(groups):
             picture = _picture(draw, out / "figures" / name if printable else None)
             pictures.setdefault(section, []).append(picture)
+    facts = formatting.about_the_problem(first) + (formatting.about_the_run(first) if alone else [])
     mix = dict(islice(first.about.label_mix.items(), _MOST_ROWS))
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     page = Environment(autoescape=True, trim_blocks=True).from_string(template)
     parts: dict[str, Any] = {
         "title": title or (next(iter(groups)) if alone else f"{len(groups)} methods compared"),
-        "facts": wording.about_the_problem(first) + wording.about_the_run(first) * alone,
+        "facts": facts,
         "findings": findings,
         "table": table_cells(groups, link),
         "link": link,

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 Status: TypeAlias = Literal["converged", "budget", "diverged", "dropped"]
 """Only the trials of a search are ever dropped."""
 
-_PARTS = ("method", "compressor", "downlink", "server", "schedule", "options")
-_NUMBERS = ("step", "local_step", "momentum", "alpha")
+PARTS = ("method", "compressor", "downlink", "server", "schedule", "options")
+NUMBERS = ("step", "local_step", "momentum", "alpha")
+"""The hyperparameters that a result also has as fields."""
 
 
 class Trial(NamedTuple):
@@ -41,7 +42,7 @@ class About(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Result:
-    """Byte counts cover the whole run and are means over the clients."""
+    """One run's model, figures and history. Bytes are the whole run's, as means over clients."""
 
     status: Status
     method: str
@@ -50,7 +51,9 @@ class Result:
     server: str
     schedule: str
     options: str = ""
-    """Those of the parts, such as the batch."""
+    """In words, those of the parts' fields and numbers that are not the usual ones."""
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
+    """Every field and number of every part, by name."""
     seed: int
     step: float | None
     local_step: float | None
@@ -77,7 +80,7 @@ class Result:
     sites: Mapping[str, Mapping[str, float | None]] | None = None
     """Each site's held-out rows and their score."""
     notes: Sequence[str] = ()
-    """What was decided while reading the data."""
+    """What was decided along the way, as in reading the data."""
     x: Array = field(repr=False)
     trace: dict[str, Array] = field(repr=False)
     """The columns of `history`."""
@@ -111,24 +114,19 @@ def rank(result: Result) -> tuple[int, float, float]:
     loss = math.inf if result.loss is None else result.loss
     if result.status == "converged":
         return 0, result.bytes_total, loss
-    return ["budget", "dropped", "diverged"].index(result.status) + 1, loss, result.bytes_total
+    return {"dropped": 2, "diverged": 3}.get(result.status, 1), loss, result.bytes_total
 
 
 def by_recipe(runs: Iterable[Result]) -> list[list[Result]]:
     """The runs in groups that differ only in their seeds."""
     groups: dict[tuple[object, ...], list[Result]] = {}
     for run in runs:
-        names = _PARTS if run.step_rule == "adaptive" else _PARTS + _NUMBERS
-        groups.setdefault(tuple(getattr(run, name) for name in names), []).append(run)
+        groups.setdefault((run.method, *_traits(run).items()), []).append(run)
     return list(groups.values())
 
 
 def median(group: Sequence[Result]) -> Result:
     return sorted(group, key=rank)[len(group) // 2]
-
-
-def median_runs(runs: Iterable[Result]) -> list[Result]:
-    return list(map(median, by_recipe(runs)))
 
 
 def labelled(runs: Iterable[Result]) -> dict[str, list[Result]]:
@@ -137,30 +135,45 @@ def labelled(runs: Iterable[Result]) -> dict[str, list[Result]]:
     for group in groups:
         rivals = [other[0] for other in groups if other[0].method == group[0].method]
         words = [group[0].method]
-        for name in _PARTS[1:] + _NUMBERS:
-            own = getattr(group[0], name)
-            if len(same := [run for run in rivals if getattr(run, name) == own]) < len(rivals):
-                text = (
-                    f"{own:.4g}" if isinstance(own, float) else str(own).replace("none", "float32")
-                )
-                words.append(
-                    text
-                    if name in ("compressor", "options")
-                    else f"{name.replace('_', ' ')} {text}"
-                )
-            rivals = same
+        for name in dict.fromkeys(name for run in rivals for name in _traits(run)):
+            own, others = _traits(group[0]).get(name), {_traits(run).get(name) for run in rivals}
+            if len(others) > 1:
+                words.append(_in_words(name, own, others))
+            rivals = [run for run in rivals if _traits(run).get(name) == own]
         named[", ".join(filter(None, words))] = group
     return named
 
 
+def _traits(run: Result) -> dict[str, Any]:
+    """What tells a run from another of the same method, the most telling first."""
+    parts = {name: getattr(run, name) for name in PARTS[1:-1]}
+    fields = {name: own for name, own in run.hyperparameters.items() if name not in NUMBERS}
+    numbers = {name: run.hyperparameters.get(name) for name in NUMBERS}
+    return parts | (fields or {"options": run.options}) | numbers
+
+
+def _in_words(name: str, value: Any, rivals: set[Any]) -> str:
+    """A number gets as many digits as tell it from its rivals."""
+    text = "float32" if value == "none" else str(value or "none")
+    if isinstance(value, int | float):
+        numbers = [own for own in rivals if isinstance(own, int | float)]
+        digits = next(
+            n for n in range(4, 18) if len({f"{x:.{n}g}" for x in numbers}) == len(numbers)
+        )
+        text = f"{value:.{digits}g}"
+    return text if name in ("compressor", "options") else f"{name.replace('_', ' ')} {text}"
+
+
 @dataclass(frozen=True)
 class Sweep:
+    """Many runs on one problem."""
+
     runs: list[Result]
 
     @property
     def best(self) -> Result:
         """With several seeds, a setting stands or falls with its median run."""
-        return min(median_runs(self.runs), key=rank)
+        return min(map(median, by_recipe(self.runs)), key=rank)
 
     def plot(self, y: str | None = None, x: str = "bytes") -> "Figure":
         """As `Result.plot`, with a curve for each setting and a band over its seeds."""
@@ -174,10 +187,10 @@ class Sweep:
         return figures.with_legend(figure)
 
     def table(self) -> "pd.DataFrame":
-        """One row a run."""
+        """One row a run, with a column for each field and each hyperparameter."""
         import pandas as pd
 
-        return pd.DataFrame([run.summary() for run in self.runs])
+        return pd.DataFrame([{**run.hyperparameters, **run.summary()} for run in self.runs])
 
     def summary(self) -> dict[str, Any]:
         return {"runs": [run.summary() for run in self.runs], "best": self.best.summary()}

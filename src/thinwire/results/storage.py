@@ -1,8 +1,11 @@
 """Files that are written whole or not at all, and arrays that know when they are damaged."""
 
+import csv
+import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,9 +15,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from thinwire.arrays import Array, checksum
-from thinwire.errors import InputError
+from thinwire.errors import InputError, StorageError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @contextmanager
@@ -29,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(
+        raise StorageError(
             f"Cannot write {path}: {cause}. What was saved before is intact."
         ) from None
     finally:
@@ -40,6 +43,19 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, "utf-8", errors="backslashreplace", newline="")
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """CSV that is safe to open in a spreadsheet."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    return text.getvalue()
+
+
+def _as_text(cell: object) -> object:
+    """An apostrophe keeps text from being run as a formula. +1 and −ve cannot do anything."""
+    risky = isinstance(cell, str) and re.match(r"\s*[=@]|\s*[+-](?![\w.]*(?:e[+-]\d+)?$)", cell)
+    return f"'{cell}" if risky else cell
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array], record: Mapping[str, Any]) -> None:

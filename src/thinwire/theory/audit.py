@@ -2,31 +2,26 @@
 
 import math
 from collections.abc import Iterator
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from thinwire.arrays import Array, State
-from thinwire.compressors.floats import Floats
-from thinwire.engines.simulator import Simulator
+from thinwire.compressors.quantisers import Floats
 from thinwire.errors import InputError, whole_number
-from thinwire.methods.assembly import as_method
+from thinwire.methods.catalogue import as_method
 from thinwire.methods.cohort import Cohort, Roster
-from thinwire.methods.downlink import Downlink
-from thinwire.methods.estimators import Estimator, Noisy
-from thinwire.methods.lanes import Setting
+from thinwire.methods.estimators import Estimator, LSvrg, Noisy, Saga
+from thinwire.methods.exchange import Downlink
 from thinwire.methods.method import Method
+from thinwire.methods.optimizers import Constant, Descent
 from thinwire.methods.plan import Round
-from thinwire.methods.schedules import Constant
-from thinwire.methods.server_steps import Descent
-from thinwire.methods.variance_reduction import LSvrg, Saga
+from thinwire.methods.round import LocalClients, Server, run_round, shared_state
 from thinwire.problems.base import Problem, as_problem
-from thinwire.theory.constants import measure
-from thinwire.theory.coverage import Case
-from thinwire.theory.estimators import estimator_constants, variance_share
-from thinwire.theory.theorem import NotProved, times
+from thinwire.theory.certificate import Case
+from thinwire.theory.constants import NotProved, estimator_constants, measure, times, variance_share
 from thinwire.theory.unified import Composition, nonconvex
 
 _ERRORS = 5
@@ -96,7 +91,7 @@ def audit(
     )
     constants = measure(as_problem(problem), solve=False)
     try:
-        if problem.streaming or math.isnan(constants.L + problem.lower_bound):
+        if problem.streaming or math.isnan(constants.L) or math.isnan(problem.lower_bound):
             raise NotProved("it needs stored rows, their smoothness and a lower bound of the loss")
         parts = Case(constants, replace(method, participation=None), None, alpha).composition
         step = nonconvex(parts).step if step is None else step
@@ -105,13 +100,19 @@ def audit(
     # With no f* at hand, the lower bound stands in for it on both sides.
     parts = replace(parts, c=replace(constants, client_gap=0.0))
     method = replace(method, estimator=_tracked(method.estimator), participation=None)
-    plan = method.plan(problem, [Setting(step=step, alpha=alpha)], seed, rounds)
-    engine, findings = Simulator(problem, method, plan), list[Finding]()
+    setting = {"step": step} if alpha is None else {"step": step, "alpha": alpha}
+    plan, start = method.plan(problem, [setting], seed, rounds), problem.start()[None, None]
+    clients, server = LocalClients(method, plan, problem), Server(method, plan, start.copy())
+    round = Round(plan, 0, plan.everyone, shared_state(method, plan, start))
+    clients.start(round)
     stops = np.geomspace(1, whole_number("The number of rounds", rounds), _POINTS).astype(int) - 1
+    findings: list[Finding] = []
     for stop in np.unique(stops):
-        while engine.rounds < stop:
-            engine.run_round()
-        findings += _Probe(engine, parts, step).findings(whole_number("trials", trials, least=10))
+        while round.number < stop:
+            run_round(clients, server, round)
+            round = Round(plan, round.number + 1, plan.everyone, round.shared)
+        probe = _Probe(clients, server, round, parts)
+        findings += probe.findings(whole_number("trials", trials, least=10))
     return Audit(method.name, step, findings)
 
 
@@ -142,18 +143,20 @@ def _tracked(estimator: Estimator) -> Estimator:
 class _Probe:
     """One round of a run, repeated on copies of its state."""
 
-    def __init__(self, engine: Simulator, parts: Composition, step: float) -> None:
-        self.engine, self.parts, self.step = engine, parts, step
-        self.cohort = Cohort(Roster(engine.problem), engine.plan.everyone)
-        self.round = Round(engine.plan, engine.rounds, engine.plan.everyone)
-        self.slopes = self._client_gradients(engine.server.x)
+    def __init__(
+        self, clients: LocalClients, server: Server, round: Round, parts: Composition
+    ) -> None:
+        self.clients, self.server, self.round, self.parts = clients, server, round, parts
+        self.step = round.lanes.step.item()
+        self.cohort = Cohort(Roster(clients.problem), round.clients)
+        self.slopes = self._client_gradients(server.x)
 
     def findings(self, trials: int) -> Iterator[Finding]:
-        engine, c, problem = self.engine, self.parts.c, self.engine.problem
+        c, problem = self.parts.c, self.clients.problem
         k, own = self.parts.at(self.step), estimator_constants(self.parts.estimator, c, self.step)
-        x, slope = engine.server.x, c.weights @ self.slopes
+        x, slope = self.server.x, c.weights @ self.slopes
         F, square = float(problem.loss(x[0, 0])) - problem.lower_bound, float(slope @ slope)
-        Z_m, Z = self._memory(engine.clients.state, x)
+        Z_m, Z = self._memory(self.clients.state, x)
         samples = zip(*(self._trial(trial) for trial in range(trials)), strict=True)
         g, g_m, errors, next_Z_m, next_Z = map(np.array, samples)
         g2, g_m2 = (g**2).sum(axis=1), (g_m**2).sum(axis=2)
@@ -166,7 +169,7 @@ class _Probe:
         lengths = c.mean(own.B * (self.slopes**2).sum(axis=1) + Z_m + own.C)
         bound = float(times(2 * np.max(own.A), F)) + lengths
         yield self._judge("estimator's E‖g_m‖²", g_m2 @ c.weights, bound)
-        if own.rho is not None and not engine.rounds:
+        if own.rho is not None and not self.round.number:
             yield self._judge(
                 "estimator's first Z_m", np.array([c.mean(Z_m)]), 0.0, _ROUNDING * square
             )
@@ -179,24 +182,21 @@ class _Probe:
         yield self._judge("estimator's bias²", products, _ROUNDING * c.mean(g_m2.mean(axis=0)))
 
     def _trial(self, trial: int) -> tuple[Array, Array, float, Array, float]:
-        engine, cohort = self.engine, self.cohort
-        clients, server = deepcopy(
-            (engine.clients, engine.server), {id(engine.method): engine.method}
-        )
-        round = Round(
-            replace(engine.plan, segment=1 + trial, sparing=None), engine.rounds, cohort.clients
-        )
-        proposal = clients.propose(cohort, round)
-        clients.commit(cohort, round, proposal)
-        server.step([proposal.message], round)
-        g, g_m = (engine.server.x - server.x)[0, 0] / self.step, proposal.gradient
-        meant = g_m - engine.clients.state["exchange"].get("shift", 0)
-        error = ((proposal.message["gradient"].decode() - meant) ** 2).sum()
+        clients, server = copy(self.clients), copy(self.server)
+        clients.state, server.state = deepcopy((clients.state, server.state))
+        plan = replace(self.round.plan, segment=1 + trial, sparsifier=None)
+        round = Round(plan, self.round.number, self.round.clients, self.round.shared)
+        message, g_m = clients.reply(self.cohort, round)
+        assert g_m is not None
+        server.collect(message, round)
+        server.advance(g := server.aggregate(round), round)
+        meant = g_m - self.clients.state["exchange"].get("shift", 0)
+        error = ((message["exchange"].decode() - meant) ** 2).sum()
         relative = float(error / ((meant**2).sum() or 1))
-        return g, g_m[0], relative, *self._memory(clients.state, server.x)
+        return g[0, 0], g_m[0], relative, *self._memory(clients.state, server.x)
 
     def _memory(self, state: dict[str, State], x: Array) -> tuple[Array, float]:
-        c, problem, estimator = self.parts.c, self.engine.problem, self.engine.method.estimator
+        c, problem, estimator = self.parts.c, self.clients.problem, self.clients.method.estimator
         estimator = estimator.inner if type(estimator) is Noisy else estimator
         Z_m = np.zeros(c.clients)
         if hasattr(estimator, "memory"):
@@ -221,5 +221,5 @@ class _Probe:
         mean, noise = float(samples.mean()), samples.std() / math.sqrt(len(samples))
         allowance = bound * _ROUNDING + _ERRORS * noise + slack
         return Finding(
-            name, self.engine.rounds, mean, bound, not mean <= bound + allowance, allowance
+            name, self.round.number, mean, bound, not mean <= bound + allowance, allowance
         )

@@ -6,9 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from thinwire.arrays import Array
-from thinwire.theory.constants import Constants
+from thinwire.theory.constants import Bound, Constants, Theorem, averaged, geometric
 from thinwire.theory.reshuffling import CONVEX, by_distance
-from thinwire.theory.theorem import Bound, Theorem, averaged, geometric
 
 _SMOOTH = ("every client's loss is smooth", "f is bounded below")
 _AFTER_GORBUNOV = "after Gorbunov, Hanzely & Richtárik 2020"

@@ -10,8 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from thinwire.theory.constants import Constants
-from thinwire.theory.theorem import Bound, NotProved, Theorem, geometric
+from thinwire.theory.constants import Bound, Constants, NotProved, Theorem, geometric
 
 CONVEX = ("every row's loss is convex and smooth", "f is strongly convex")
 _EACH_STRONGLY = (*CONVEX, "every batch's loss is strongly convex")

@@ -15,9 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from thinwire.methods.estimators import Estimator
-from thinwire.theory.constants import Constants
-from thinwire.theory.estimators import estimator_constants
-from thinwire.theory.theorem import Bound, Theorem, averaged, geometric, halvings, largest, times
+from thinwire.theory.constants import (
+    Bound,
+    Constants,
+    Theorem,
+    averaged,
+    estimator_constants,
+    geometric,
+    halvings,
+    largest,
+    times,
+)
 
 _ASSUMPTIONS = ("every loss is smooth and bounded below", "the estimator is unbiased")
 _PL = (*_ASSUMPTIONS, "f satisfies the PL condition")
@@ -122,7 +130,7 @@ def nonconvex(parts: Composition) -> Theorem:
         def rounds_to(target: float) -> float:
             if L * step * max(12 * wander, 2 * k.C) > target**2:
                 return math.inf
-            return float(np.ceil(8 * k.start / (step * target**2))) + 0 * k.C
+            return math.nan if math.isnan(k.C) else float(np.ceil(8 * k.start / (step * target**2)))
 
         floor = L * step * (2 * wander + k.C)
         return Bound(math.sqrt(floor), averaged(2 * k.start / step, floor), rounds_to, k.terms)

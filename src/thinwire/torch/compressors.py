@@ -1,25 +1,36 @@
-"""The compressors' primitives for tensors, so that vectors never leave a GPU.
+"""The compressors and their payloads for tensors, so that vectors never leave a GPU.
 
 The draws and the bytes are those of the Numba forms, and a test holds the two equal.
 """
 
+import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from thinwire.compressors import quantisers, rotated
-from thinwire.compressors.base import Compressor, Shrunk
-from thinwire.compressors.blocks import block_count
-from thinwire.compressors.floats import BFloat16, Float16, Floats
-from thinwire.compressors.quantisers import Dithering, Natural, Qsgd, Sign
-from thinwire.compressors.rotated import Rotated
+from thinwire import randomness
+from thinwire.arrays import Array
+from thinwire.compressors import base, quantisers, rotated
+from thinwire.compressors.base import Codec, Compressor, Payload, Shrunk
+from thinwire.compressors.quantisers import (
+    BFloat16,
+    Dithering,
+    Float16,
+    Floats,
+    Natural,
+    Qsgd,
+    Sign,
+)
+from thinwire.compressors.rotated import Rotated, draw_angles, stages_of
 from thinwire.compressors.sparsifiers import RandK, RandWindow, Sparsifier, TopK, window_starts
+from thinwire.compressors.wire import Codes, Numbers, block_count
 from thinwire.errors import InputError
+from thinwire.jit import kernel
 from thinwire.randomness import Draws
-from thinwire.torch.rotation import Rotation, bits, keys_of, shifted
 
 Fields: TypeAlias = Mapping[str, Tensor]
 
@@ -69,11 +80,9 @@ def decode(compressor: Compressor, fields: Fields, size: int, draws: Draws) -> T
             return fields["values"].view(torch.bfloat16)
         case Sparsifier():
             values = fields["values"]
-            places = (
-                fields["indices"]
-                if "indices" in fields
-                else _places(compressor, size, draws, values)
-            )
+            places = fields.get("indices")
+            if places is None:
+                places = _places(compressor, size, draws, values)
             gain = size / values.shape[2] if compressor.unbiased else 1
             dense = values.new_zeros((*values.shape[:2], size), dtype=torch.float64)
             return dense.scatter_(2, places.long().expand_as(values), gain * values.double())
@@ -86,13 +95,10 @@ def decode(compressor: Compressor, fields: Fields, size: int, draws: Draws) -> T
             return (fields["codes"].float() - compressor.levels) * units
     assert isinstance(compressor, Rotated)
     levels = torch.from_numpy(compressor.levels).to(fields["codes"].device)
-    parts = [
-        (
-            Rotation(draws, blocks, codes).back(levels[codes.long()])
-            * fields["scales"][..., blocks, None]
-        ).flatten(2)
-        for blocks, codes in _blocks(fields["codes"], rotated.BLOCK)
-    ]
+    parts = []
+    for blocks, codes in _blocks(fields["codes"], rotated.BLOCK):
+        restored = Rotation(draws, blocks, codes).back(levels[codes.long()])
+        parts.append((restored * fields["scales"][..., blocks, None]).flatten(2))
     return torch.cat(parts, 2)
 
 
@@ -153,3 +159,139 @@ def _rotate_and_round(compressor: Rotated, x: Tensor, draws: Draws) -> Fields:
         scales.append(torch.where(deviation == 0, 0, deviation * gain).float())
         codes.append(code.flatten(2).byte())
     return {"scales": torch.cat(scales, 2), "codes": torch.cat(codes, 2)}
+
+
+_GOLDEN, _FIRST, _SECOND = (int(own.astype(np.int64)) for own in randomness.MULTIPLIERS)
+_HALF = float(np.float32(math.sqrt(0.5)))
+
+
+def keys_of(draws: Draws, kind: Tensor) -> Tensor:
+    return torch.from_numpy(draws.keys().view(np.int64)).to(kind.device)
+
+
+def shifted(words: Tensor, places: int) -> Tensor:
+    """To the right, as if they had no sign."""
+    return (words >> places) & ((1 << 64 - places) - 1)
+
+
+def bits(keys: Tensor, counters: Tensor) -> Tensor:
+    z = keys + (counters + 1) * _GOLDEN
+    z = (z ^ shifted(z, 30)) * _FIRST
+    z = (z ^ shifted(z, 27)) * _SECOND
+    return z ^ shifted(z, 31)
+
+
+class Rotation:
+    """That of these blocks of each client, for tensors `[lanes, clients, blocks, length]`."""
+
+    def __init__(self, draws: Draws, blocks: slice, shaped: Tensor) -> None:
+        length, device = shaped.shape[3], shaped.device
+        keys, angles = _draw(draws.keys(), blocks.start, blocks.stop, length)
+        counters = torch.arange(length // 4 + 1, device=device)
+        words = bits(torch.from_numpy(keys.view(np.int64)).to(device)[..., None], counters)
+        self._signs = words.view(torch.int16)[..., :length]
+        self._angles = list(
+            enumerate(torch.from_numpy(angles).to(device).movedim((2, 3), (0, 1))[..., None])
+        )
+        self._stages = stages_of(length)
+
+    def forward(self, values: Tensor) -> Tensor:
+        for turn, (cosine, sine) in self._angles:
+            values = self._flip(_butterfly(values, cosine, sine), turn)
+            for _ in range(self._stages):
+                values = _butterfly(values, _HALF, _HALF)
+        return values
+
+    def back(self, values: Tensor) -> Tensor:
+        for turn, (cosine, sine) in reversed(self._angles):
+            for _ in range(self._stages):
+                values = _butterfly_back(values, _HALF, _HALF)
+            values = _butterfly_back(self._flip(values, turn), cosine, sine)
+        return values
+
+    def _flip(self, values: Tensor, turn: int) -> Tensor:
+        return torch.where((self._signs & 1 << turn) != 0, -values, values)
+
+
+def _butterfly(values: Tensor, cosine: Tensor | float, sine: Tensor | float) -> Tensor:
+    half = values.shape[3] // 2
+    a, b, odd = values[..., :half], values[..., half : 2 * half], values[..., 2 * half :]
+    pairs = torch.stack([cosine * a + sine * b, sine * a - cosine * b], 4).flatten(3)
+    return torch.cat([odd, pairs], 3) if odd.numel() else pairs
+
+
+def _butterfly_back(values: Tensor, cosine: Tensor | float, sine: Tensor | float) -> Tensor:
+    odd = values.shape[3] % 2
+    a, b = values[..., odd::2], values[..., odd + 1 :: 2]
+    return torch.cat([cosine * a + sine * b, sine * a - cosine * b, values[..., :odd]], 3)
+
+
+@kernel
+def _draw(clients: Array, first: int, last: int, length: int) -> tuple[Array, Array]:
+    keys = np.empty((len(clients), last - first), np.uint64)
+    angles = np.empty((*keys.shape, len(draw_angles(clients[0], length)), 2), np.float32)
+    for m, block in np.ndindex(keys.shape):
+        keys[m, block] = randomness.bits(clients[m], first + block)
+        angles[m, block] = draw_angles(keys[m, block], length)
+    return keys, angles
+
+
+class TensorPayload(Payload):
+    fields: Any
+
+    @cached_property
+    def _values(self) -> Tensor:
+        compressor, size, draws = self.codec
+        return decode(compressor, self.fields, size, draws)
+
+    def add_to(self, buffer: Any, scale: Any = 1.0) -> None:
+        factor = torch.as_tensor(scale, dtype=buffer.dtype, device=buffer.device)
+        scaled = factor * self._values.to(buffer.dtype)
+        buffer += scaled if scaled.shape == buffer.shape else scaled.sum(1, keepdim=True)
+
+    def decode(self, kind: Any = None) -> Any:
+        return self._values.to(torch.float64 if kind is None else kind.dtype, copy=True)
+
+    def pack(self) -> Any:
+        layout = self.codec.compressor.layout(self.codec.size)
+        return torch.cat([_pack(field, self.fields[name]) for name, field in layout.items()], 2)
+
+
+@base.encode_tensor.register(Tensor)
+def _encode(vectors: Any, codec: Codec) -> Payload:
+    fields: Any = encode(codec.compressor, vectors, codec.draws)
+    return TensorPayload(codec, fields, len(vectors))
+
+
+@base.unpack.register(Tensor)
+def _unpack(buffer: Any, codec: Codec) -> Payload:
+    layout = codec.compressor.layout(codec.size)
+    pieces = buffer.split([field.nbytes for field in layout.values()], 2)
+    fields: Any = {name: _unpacked(layout[name], b) for name, b in zip(layout, pieces, strict=True)}
+    return TensorPayload(codec, fields, len(buffer))
+
+
+def _pack(field: Numbers | Codes, values: Tensor) -> Tensor:
+    if isinstance(field, Numbers):
+        return values.contiguous().view(torch.uint8)
+    digits = _digits(values, field.bits)
+    return _numbers(torch.nn.functional.pad(digits, (0, -digits.shape[2] % 8)), field.nbytes, 8)
+
+
+def _unpacked(field: Numbers | Codes, buffer: Tensor) -> Tensor:
+    if isinstance(field, Codes):
+        return _numbers(_digits(buffer, 8)[..., : field.length * field.bits], *field)
+    aligned = buffer.flatten().clone()
+    return aligned.view(getattr(torch, np.dtype(field.dtype).name)).view(*buffer.shape[:2], -1)
+
+
+def _digits(numbers: Tensor, bits: int) -> Tensor:
+    """Lowest first."""
+    places = torch.arange(bits, dtype=numbers.dtype, device=numbers.device)
+    return (numbers[..., None] >> places & 1).flatten(2).byte()
+
+
+def _numbers(digits: Tensor, count: int, bits: int) -> Tensor:
+    kind = torch.uint8 if bits <= 8 else torch.int64
+    places = torch.arange(bits, dtype=kind, device=digits.device)
+    return (digits.unflatten(2, (count, bits)) << places).sum(3, dtype=kind)

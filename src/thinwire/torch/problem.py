@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,10 @@ from torch import Tensor, nn
 
 from thinwire.arrays import Array, checksum, on_host
 from thinwire.errors import InputError, positive_number, unknown
-from thinwire.problems.looped import LoopedProblem
-from thinwire.problems.penalties import L2
-from thinwire.torch.evaluation import Evaluator
-from thinwire.torch.flat import FlatModule, copied
-from thinwire.torch.passes import Passes
-from thinwire.torch.rows import as_dataset, fingerprint, seeded
+from thinwire.problems.functions import LoopedProblem
+from thinwire.problems.losses import L2
+from thinwire.torch.datasets import as_dataset, fingerprint, seeded
+from thinwire.torch.passes import FlatModule, Measurements, Passes, copied
 
 
 class Problem(LoopedProblem):
@@ -37,8 +35,8 @@ class Problem(LoopedProblem):
     """
 
     name = "network"
-    is_network = costly = True
-    gradient_growth: float | None = None
+    is_network = True
+    read_at: Mapping[str, float] = {"scores": 1.1}
 
     def __init__(
         self,
@@ -69,7 +67,7 @@ class Problem(LoopedProblem):
         self.description: dict[str, Any] = {}
         """Saved with the model, for `thinwire predict`."""
         self._passes = Passes(self.flat, loss, augment, piece, self.clients[0])
-        self._evaluator = Evaluator(self._passes, self.clients, self.weights, self.test)
+        self._measurements = Measurements(self._passes, self.clients, self.weights, self.test)
 
     def start(self) -> Array:
         return on_host(self.flat.start).copy()
@@ -84,29 +82,27 @@ class Problem(LoopedProblem):
 
     def loss(self, x: Array) -> Array:
         return self._each(
-            x, lambda point: self._evaluator.values(point)["loss"] + self.penalty.value(point)
+            x, lambda point: self._measurements.values(point)["loss"] + self.penalty.value(point)
         )
 
     def gradient(self, x: Array) -> Array:
-        return self._each(x, lambda own: self._evaluator.gradient(own) + self.penalty.gradient(own))
+        return self._each(
+            x, lambda own: self._measurements.gradient(own) + self.penalty.gradient(own)
+        )
 
     def tallies(self, x: Array) -> dict[str, dict[str, Any]]:
         rows = {"train_accuracy": int(self.sizes.sum()), "test_accuracy": len(self.test or ())}
-        values = [
-            self._evaluator.values(point) for point in self.as_points(x).reshape(-1, self.dimension)
-        ]
-        return {
-            n: {"rows": rows[n], "total": [own[n] for own in values]}
-            for n in rows
-            if n in values[0]
-        }
+        points = self.as_points(x).reshape(-1, self.dimension)
+        values = list(map(self._measurements.values, points))
+        known = [name for name in rows if name in values[0]]
+        return {n: {"rows": rows[n], "total": [own[n] for own in values]} for n in known}
 
     def pool_with(self, total: Callable[[Array], Array]) -> None:
-        self._evaluator.pool = total
+        self._measurements.pool = total
 
     def model(self, x: Array) -> nn.Module:
         """An ordinary module, in eval mode."""
-        self._evaluator.go_to(self.as_points(x))
+        self._measurements.go_to(self.as_points(x))
         module = copied(self.flat.module)
         for parameter in module.parameters():
             parameter.data = parameter.data.clone()
@@ -129,9 +125,9 @@ class Problem(LoopedProblem):
 
     def facts(self) -> dict[str, str]:
         facts = super().facts()
-        return facts | {
-            "Data": facts["Data"] + f", {len(self.test or ()):,} held out" * bool(self.test)
-        }
+        if self.test is not None:
+            facts["Data"] += f", {len(self.test):,} held out"
+        return facts
 
     def label_mix(self) -> tuple[list[str], Array] | None:
         if not all(hasattr(own, "labels") for own in self.clients):

@@ -1,1 +1,0 @@
-"""Running across the ranks of torch.distributed."""

@@ -1,0 +1,1 @@
+"""The engine for sites behind a transport that loses, delays and repeats messages."""

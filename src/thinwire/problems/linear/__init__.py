@@ -1,0 +1,1 @@
+"""Linear models: their losses, their rows, their constants and their optimum."""

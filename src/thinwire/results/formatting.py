@@ -1,0 +1,177 @@
+"""Results in words and tables, ranked, with the time that each would take on a given link."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from thinwire.amounts import count, size
+from thinwire.errors import InputError, positive_number
+from thinwire.results.result import NUMBERS, PARTS, Result, Sweep, labelled, median, rank
+
+FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    **{part: (part.title(), str) for part in PARTS},
+    "step": ("Step", "{:.6g}".format),
+    "local_step": ("Local step", "{:.6g}".format),
+    "momentum": ("Momentum", "{:.4g}".format),
+    "alpha": ("Alpha", "{:.4g}".format),
+    "seed": ("Seed", str),
+    "status": ("Status", str),
+    "rounds": ("Rounds", "{:,}".format),
+    "loss": ("Loss", "{:.9g}".format),
+    "gap": ("Gap", "{:.2e}".format),
+    "grad_norm": ("Gradient", "{:.2e}".format),
+    "train_accuracy": ("Train", "{:.2%}".format),
+    "test_accuracy": ("Test", "{:.2%}".format),
+    "train_r2": ("Train R²", "{:.4g}".format),
+    "test_r2": ("Test R²", "{:.4g}".format),
+    "bytes_total": ("Bytes", size),
+    "bytes_up": ("Up", size),
+    "bytes_down": ("Down", size),
+    "bytes_tuning": ("Tuning", size),
+}
+_ENDINGS = {"budget": "stopped at the budget"}
+_MOST_SITES = 30
+
+
+def cell(name: str, value: Any) -> str:
+    return "-" if value is None else FORMATS[name][1](value)
+
+
+def listed(result: Result, names: Iterable[str]) -> str:
+    return ", ".join(
+        f"{FORMATS[name][0].lower().replace('r²', 'R²')} {cell(name, getattr(result, name))}"
+        for name in names
+        if getattr(result, name) is not None
+    )
+
+
+def about_the_problem(result: Result) -> list[tuple[str, str]]:
+    facts = [line for line in result.about.facts.items() if line[0] != "Method"]
+    return [line for line in [*facts, *(("Note", note) for note in result.notes)] if line[1]]
+
+
+def summary_lines(result: Result, out: object) -> list[tuple[str, str]]:
+    return [*about_the_problem(result), *about_the_run(result), ("Saved", str(out or ""))]
+
+
+def about_the_run(result: Result) -> list[tuple[str, str]]:
+    ending = (
+        f"{_ENDINGS.get(result.status, result.status)} after {count(result.rounds, 'round')} "
+        f"({count(result.epochs, 'epoch')}) in {result.seconds:.2f} s"
+    )
+    rule = "" if result.step_rule == "given" else f" ({result.step_rule})"
+    lines = [
+        ("Method", result.about.facts.get("Method", result.method)),
+        ("Settings", listed(result, NUMBERS) + rule),
+        ("Result", ending),
+        ("Objective", listed(result, ["loss", "gap", "grad_norm"])),
+        ("Accuracy", listed(result, ["train_accuracy", "test_accuracy"])),
+        ("Fit", listed(result, ["train_r2", "test_r2"])),
+    ]
+    for site, scores in list((result.sites or {}).items())[:_MOST_SITES]:
+        (_, rows), (name, score) = scores.items()
+        lines.append(("Site", f"{site}: {cell(name, score)} on {count(rows or 0, 'held-out row')}"))
+    lines.append(("Sent", _traffic(result)))
+    if result.bytes_tuning:
+        lines.append(("Search", f"{size(result.bytes_tuning)} more per client to find the step"))
+    if result.status == "budget" and result.trace["loss"][-1] > result.trace["loss"][0]:
+        lines.append(("Warning", "the loss ended above where it began; try a smaller step"))
+    return [line for line in lines if line[1]]
+
+
+def _traffic(result: Result) -> str:
+    sent = f"{size(result.bytes_up)} up and {size(result.bytes_down)} down per client"
+    if result.bytes_total >= result.bytes_float32:
+        return sent
+    saving = result.bytes_float32 / result.bytes_total
+    return f"{sent}: {saving:.1f}× less than float32's {size(result.bytes_float32)} in all"
+
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_RATES = {"": 1e6} | {
+    f"{prefix}{unit}": power * bits
+    for prefix, power in zip(["", *"kKmMgG"], [1, 1e3, 1e3, 1e6, 1e6, 1e9, 1e9], strict=True)
+    for unit, bits in [("bit", 1), ("bit/s", 1), ("bps", 1), ("b/s", 1), ("B/s", 8)]
+}
+_DELAYS = {"": 1e-3, "ms": 1e-3, "s": 1.0, "us": 1e-6}
+
+
+@dataclass(frozen=True)
+class Link:
+    """Each client's own link. Bare numbers are Mbit/s and ms; the latency is a round trip's."""
+
+    bandwidth: float | str = "1Mbit"
+    latency: float | str = "20ms"
+
+    def __post_init__(self) -> None:
+        positive_number("The bandwidth", self.bits_a_second)
+        positive_number("The latency", self.delay, or_zero=True)
+
+    def __str__(self) -> str:
+        return f"{self.bits_a_second / 1e6:g} Mbit/s and {self.delay * 1e3:g} ms a round trip"
+
+    @property
+    def bits_a_second(self) -> float:
+        return _quantity(self.bandwidth, _RATES, "The bandwidth must be like 10Mbit or 50kB/s")
+
+    @property
+    def delay(self) -> float:
+        return _quantity(self.latency, _DELAYS, "The latency must be like 20ms or 1s")
+
+    def seconds(self, run: Result) -> float:
+        """Spent on the wire. Computing is left out."""
+        return run.rounds * self.delay + 8 * run.bytes_total / self.bits_a_second
+
+
+@dataclass(frozen=True)
+class Comparison(Sweep):
+    """`runs` holds every seed's. Tables have each method's median run, best first."""
+
+    link: Link = field(default_factory=Link)
+    target: float | None = None
+
+    @property
+    def groups(self) -> dict[str, list[Result]]:
+        return ranked(labelled(self.runs))
+
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.summary()["runs"], index=list(self.groups))
+
+    def summary(self) -> dict[str, Any]:
+        runs = map(median, self.groups.values())
+        rows = [run.summary() | {"link_seconds": self.link.seconds(run)} for run in runs]
+        return {"runs": rows, "best": rows[0], "target": self.target}
+
+
+def ranked(groups: Mapping[str, Sequence[Result]]) -> dict[str, list[Result]]:
+    ordered = sorted(groups, key=lambda label: rank(median(groups[label])))
+    return {label: sorted(groups[label], key=rank) for label in ordered}
+
+
+def table_cells(groups: Mapping[str, Sequence[Result]], link: Link) -> list[list[str]]:
+    runs = {label: median(group) for label, group in groups.items()}
+
+    def first_known(*names: str) -> list[str]:
+        return [n for n in names if any(getattr(run, n) is not None for run in runs.values())][:1]
+
+    names = ["compressor", "step", "status", "rounds", "bytes_up", "bytes_down"]
+    names += first_known("gap", "loss") + first_known("bytes_tuning")
+    names += first_known("test_accuracy", "train_accuracy", "test_r2", "train_r2")
+    rows = [["Method", *(FORMATS[name][0] for name in names), "Time"]]
+    for label, run in runs.items():
+        cells = {name: cell(name, getattr(run, name)) for name in names}
+        cells["step"] = f"{run.step:.3g}" if "step" in run.hyperparameters else "own"
+        rows.append([label, *cells.values(), f"{link.seconds(run):,.1f} s"])
+    return rows
+
+
+def _quantity(given: float | str, units: Mapping[str, float], rule: str) -> float:
+    found = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d+)?) *(.*)", str(given).strip())
+    if not found or found[2] not in units:
+        raise InputError(f"{rule}, not {given!r}.")
+    return float(found[1]) * units[found[2]]

@@ -1,0 +1,1 @@
+"""Training one model or many: runs, sweeps, searches, comparisons and federations."""
