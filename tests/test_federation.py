@@ -15,7 +15,7 @@ from transports import Transport, aggregator, exchange
 import thinwire as tw
 from thinwire.engines.federation.protocol import FRESH, recall
 from thinwire.engines.federation.site import Site
-from thinwire.flower.compression import Terms, UpdateServer, respond
+from thinwire.flower.updates import Terms, UpdateServer, respond
 from thinwire.methods.catalogue import CATALOGUE
 from thinwire.training.federated import federate
 

@@ -14,6 +14,8 @@ from thinwire.methods.estimators import Estimator
 from thinwire.methods.part import Hyperparameter, Part
 from thinwire.methods.plan import Plan, Round
 
+Sent = Payload | Mapping[str, Payload]
+
 
 class Sender(Part, ABC):
     """A part with payloads that go up, and a rule for each end.
@@ -46,11 +48,11 @@ class Sender(Part, ABC):
 
     def collect(self, state: State, sent: Any, mean: Any, round: Round) -> None:
         """Server: add some clients' w_m·e_m to `mean`."""
-        sent.add_to(mean, round.plan.weights[sent.clients].reshape(1, -1, 1))
+        sent.add_to(mean, round.plan.weights.take(sent.clients).reshape(1, -1, 1))
 
-    @abstractmethod
     def aggregate(self, state: State, mean: Any, round: Round) -> Any:
         """Server: update `state` with `mean` = Σ w_m·e_m, and return what that tells."""
+        return round.for_all(mean)
 
 
 class Exchange(Sender):
@@ -82,7 +84,7 @@ class Exchange(Sender):
         return at(x)
 
     @abstractmethod
-    def propose(self, state: State, g: Array, round: Round) -> Payload | Mapping[str, Payload]:
+    def propose(self, state: State, g: Array, round: Round) -> Sent:
         """Client: what to send for the estimates `g[lanes, clients, d]`."""
 
 
@@ -96,17 +98,12 @@ class Direct(Exchange):
     def propose(self, state: State, g: Array, round: Round) -> Payload:
         return self.compress(g, round)
 
-    def aggregate(self, state: State, mean: Array, round: Round) -> Array:
-        return round.for_all(mean)
-
 
 class Report(Sender):
     """Something else that the clients measure and send. It arrives in `round.reports[str(it)]`."""
 
     @abstractmethod
-    def propose(
-        self, state: State, cohort: Cohort, x: Array, round: Round
-    ) -> Payload | Mapping[str, Payload]:
+    def propose(self, state: State, cohort: Cohort, x: Array, round: Round) -> Sent:
         """Client: what to send of its rows at the model `x`."""
 
 

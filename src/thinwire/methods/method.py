@@ -90,9 +90,8 @@ class Method:
     def spec(self, lane: Hyperparameters | None = None) -> dict[str, Any]:
         """All that tells it from another method, as JSON, with the numbers of a lane if given."""
         values = self.options()
-        for role in ("compressor", "downlink"):
-            compressor = self.compressor if role == "compressor" else self.downlink.compressor
-            values |= {f"{role}.{name}": own for name, own in compressor.options().items()}
+        for role, own in [("compressor", self.compressor), ("downlink", self.downlink.compressor)]:
+            values |= {f"{role}.{name}": value for name, value in own.options().items()}
         defaults = {name: own.default for name, own in self.hyperparameters.items()}
         values |= {name: own for name, own in defaults.items() if not callable(own)}
         values.update(lane or {})

@@ -55,11 +55,8 @@ class Part:
         found: dict[str, Any] = {}
         for cls in reversed(type(self).__mro__):
             if not cls.__module__.startswith("thinwire."):
-                found |= {
-                    name: value
-                    for name, value in vars(cls).items()
-                    if type(value) in (int, float) and not name.startswith("_")
-                }
+                numbers = {n: own for n, own in vars(cls).items() if type(own) in (int, float)}
+                found |= {name: own for name, own in numbers.items() if not name.startswith("_")}
         if is_dataclass(self):
             return found | {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
         return found | vars(self)

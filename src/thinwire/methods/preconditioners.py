@@ -1,7 +1,7 @@
 """Preconditioners: changes of variables x = P·z, agreed once before round 0."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,16 +32,11 @@ class Preconditioner(Report):
         """The gradient in z, given that in x."""
         return gradient
 
-    def payloads(self, round: Round) -> Codec | Mapping[str, Codec]:
+    def payloads(self, round: Round) -> Any:
         return {}
 
-    def propose(
-        self, state: State, cohort: Cohort, x: Array, round: Round
-    ) -> Payload | Mapping[str, Payload]:
+    def propose(self, state: State, cohort: Cohort, x: Array, round: Round) -> Any:
         return {}
-
-    def aggregate(self, state: State, mean: Array, round: Round) -> None:
-        pass
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def run_round(clients: Clients, server: "Server", round: Round) -> Message:
 
 def shared_state(method: Method, plan: Plan, start: Array) -> State:
     """What all parties hold alike at first."""
-    shapes = _declared(method.parts, "shared_state", plan)
+    shapes = declared(method.parts, "shared_state", plan)
     state = {"copy": start}
     for role, own in _allocate(shapes, plan).items():
         if taken := state.keys() & own.keys():
@@ -58,14 +58,14 @@ def shared_state(method: Method, plan: Plan, start: Array) -> State:
     return state
 
 
-def broadcast_codecs(parts: Mapping[str, Part], round: Round) -> Codecs:
-    """How to unpack the broadcast that ends `round`."""
-    return Codecs({role: part.broadcasts(round) for role, part in parts.items()})
-
-
 def receive(parts: Mapping[str, Part], broadcast: Message, round: Round) -> None:
     for role, sent in broadcast.items():
         parts[role].receive(sent, round)
+
+
+def broadcast_codecs(parts: Mapping[str, Part], round: Round) -> Codecs:
+    """How to unpack the broadcast that ends `round`."""
+    return Codecs({role: part.broadcasts(round) for role, part in parts.items()})
 
 
 class Server:
@@ -73,14 +73,10 @@ class Server:
 
     def __init__(self, method: Method, plan: Plan, start: Array) -> None:
         self.method = method
-        self.state = _allocate(self.shapes(method, plan), plan)
+        self.state = _allocate(declared(method.parts, "server_state", plan), plan)
         self.state["downlink"]["x"] = start
         self.reply_bytes = 0
         """The length of each reply in the latest round."""
-
-    @staticmethod
-    def shapes(method: Method, plan: Plan) -> Shapes:
-        return _declared(method.parts, "server_state", plan)
 
     @property
     def x(self) -> Array:
@@ -153,7 +149,7 @@ class LocalClients:
     @staticmethod
     def shapes(method: Method, plan: Plan, problem: Problem, clients: int) -> Shapes:
         rows, lengths = int(problem.sizes.sum()), method.estimator.row_state(problem)
-        return _declared(method.parts, "client_state", plan, clients) | {
+        return declared(method.parts, "client_state", plan, clients) | {
             "rows": {name: (length, rows) for name, length in lengths.items()},
             "checks": {"overflows": (1, 1)},
         }
@@ -266,7 +262,8 @@ class StateView(MutableMapping[str, Array]):
                 self._whole[name][:, self._clients] = part
 
 
-def _declared(parts: Mapping[str, Part], kind: str, plan: Plan, holders: int = 1) -> Shapes:
+def declared(parts: Mapping[str, Part], kind: str, plan: Plan, holders: int = 1) -> Shapes:
+    """The shapes of one `kind` of state, such as `server_state`."""
     return {
         role: {name: (holders, length) for name, length in getattr(part, kind)(plan).items()}
         for role, part in parts.items()

@@ -91,8 +91,7 @@ class DianaMirrored(Diana):
         self.commit({"shift": shifts}, sent, round)
         mirror[:, sent.clients] = shifts
 
-    def aggregate(self, state: State, mean: Array, round: Round) -> Array:
-        return round.for_all(mean)
+    aggregate = Exchange.aggregate
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ class Selection(NamedTuple):
 
     def mass(self) -> Array:
         """`[clients]`: the sum of each client's weights."""
-        return _sum_between(self.weights, self.bounds)
+        _sum_between(self.weights, self.bounds, sums := np.empty(len(self.clients)))
+        return sums
 
 
 class Batch(ABC):
@@ -347,11 +348,6 @@ class UnknownSmoothness(InputError):
 
 
 @kernel
-def _sum_between(values: Array, bounds: Array) -> Array:
-    sums = np.empty(len(bounds) - 1)
+def _sum_between(values: Array, bounds: Array, sums: Array) -> None:
     for i in range(len(sums)):
-        total = 0.0
-        for value in values[bounds[i] : bounds[i + 1]]:
-            total += value
-        sums[i] = total
-    return sums
+        sums[i] = values[bounds[i] : bounds[i + 1]].sum()

@@ -39,11 +39,9 @@ def cell(name: str, value: Any) -> str:
 
 
 def listed(result: Result, names: Iterable[str]) -> str:
-    return ", ".join(
-        f"{FORMATS[name][0].lower().replace('r²', 'R²')} {cell(name, getattr(result, name))}"
-        for name in names
-        if getattr(result, name) is not None
-    )
+    known = [name for name in names if getattr(result, name) is not None]
+    words = (f"{FORMATS[name][0].lower()} {cell(name, getattr(result, name))}" for name in known)
+    return ", ".join(words).replace("r²", "R²")
 
 
 def about_the_problem(result: Result) -> list[tuple[str, str]]:

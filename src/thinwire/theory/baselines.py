@@ -104,10 +104,6 @@ def fedcom_rule(c: Constants, steps: int, omega: float) -> dict[str, float]:
 
 def fedpaq_rule(c: Constants, steps: int, omega: float) -> dict[str, float]:
     ratio = float(c.L_client.max()) / c.mu
-    k0 = max(
-        ratio,
-        4 * (2 * ratio**2 * omega / c.clients + 1),
-        1 / steps,
-        4 * c.clients / (steps * c.mu**2),
-    )
+    drift = 4 * (2 * ratio**2 * omega / c.clients + 1)
+    k0 = max(ratio, drift, 1 / steps, 4 * c.clients / (steps * c.mu**2))
     return {"step": 4 / (c.mu * (k0 * steps + 1))}

@@ -28,11 +28,8 @@ def cnn(classes: int = 10, channels: int = 3) -> nn.Module:
     """Three convolutions and a linear layer: 66,570 parameters for CIFAR-10."""
     layers: list[nn.Module] = []
     for width, wider in [(channels, 32), (32, 64), (64, 64)]:
-        layers += [
-            nn.Conv2d(width, wider, 3, padding=1),
-            nn.MaxPool2d(2, ceil_mode=True),
-            nn.ReLU(),
-        ]
+        convolution = nn.Conv2d(width, wider, 3, padding=1)
+        layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(1024, classes))
 
 

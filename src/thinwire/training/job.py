@@ -15,7 +15,7 @@ from thinwire.engines.engine import Engine, Simulator
 from thinwire.errors import InputError
 from thinwire.methods.method import Method
 from thinwire.methods.plan import Hyperparameters, Plan
-from thinwire.methods.round import LocalClients, Server
+from thinwire.methods.round import LocalClients, declared
 from thinwire.problems.base import Problem, Shape, as_evaluator
 from thinwire.ranks import ALONE, Ranks
 from thinwire.results.result import NUMBERS, About, Result
@@ -144,7 +144,7 @@ def free_bytes() -> int:
 def lanes_that_fit(shape: Shape, method: Method, plan: Plan, ranks: int = 1) -> int:
     """At least one, or else an error that gives the size and a cheaper choice."""
     floats, working = Counter[str](), _WORKING_VECTORS * plan.dimension
-    sides, free = [Server.shapes(method, plan)], free_bytes()
+    sides, free = [declared(method.parts, "server_state", plan)], free_bytes()
     if (local := shape.local) is not None:
         sides.append(LocalClients.shapes(method, plan, local, -(-len(shape.sizes) // ranks)))
         largest, free = int(local.sizes.max()), local.free_device_bytes() or free

@@ -86,12 +86,9 @@ def search(
 
 
 def won_against(best: Result, runs: Sequence[Result]) -> Result:
-    return replace(
-        best,
-        step_rule="search",
-        bytes_tuning=sum(run.bytes_total for run in runs),
-        trials=[Trial(*(getattr(run, name) for name in Trial._fields)) for run in runs],
-    )
+    trials = [Trial(*(getattr(run, name) for name in Trial._fields)) for run in runs]
+    spent = sum(run.bytes_total for run in runs)
+    return replace(best, step_rule="search", bytes_tuning=spent, trials=trials)
 
 
 def _first_grids(job: Job, setting: Hyperparameters) -> dict[str, Sequence[float]]:

@@ -1,7 +1,6 @@
 """What a federation is: the settings that all have agreed on, and the sites that hold its rows."""
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -105,7 +104,7 @@ class Member(Account):
     """Whether it counts in the objective."""
     silent: int = 0
     """The exchanges in a row that it has missed."""
-    loss: float = math.nan
+    loss: float = 0.0
     prepaid: int = 0
     """The bytes of the broadcasts that were counted for it, and have not yet been sent."""
 

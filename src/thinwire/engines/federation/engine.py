@@ -170,7 +170,7 @@ class Aggregator(Engine):
         self._gather()
         losses = {site: own.loss for site, own in self.problem.active.items()}
         losses |= {site: reply["loss"] for site, (reply, _) in self._held.items()}
-        loss = math.nan if self._overflowed else self._mean(losses, or_known=True)
+        loss = math.nan if self._overflowed else self._mean(losses)
         LOG.info("Round %d: loss %.9g", self.rounds, loss)
         return {name: self._at_the_model()[name] for name in wanted} | {"loss": np.array([loss])}
 
@@ -206,10 +206,10 @@ class Aggregator(Engine):
     def _has_enough(self) -> bool:
         if self._overflowed or not self._held:
             return self._overflowed
+        late = [own for own in self.problem.active.values() if 0 < own.silent < MOST_SILENT]
         senders = self.method.senders(self.next_round()).values()
-        return all(sender.allows_absence for sender in senders) or not any(
-            0 < member.silent < MOST_SILENT for member in self.problem.active.values()
-        )
+        can_do_without = all(sender.allows_absence for sender in senders) and self.rounds > 0
+        return can_do_without or not late
 
     def _request(self, member: Member) -> Request:
         request = self.sync.catch_up(self.shared, member.version)
@@ -292,13 +292,10 @@ class Aggregator(Engine):
             self._measured = self.rounds, metrics | pooled_scores(list(tallies.values()))
         return self._measured[1]
 
-    def _mean(self, values: Mapping[str, Any], *, or_known: bool = False) -> Any:
-        """Over the active sites. A missing value makes it NaN, or is left out `or_known`."""
+    def _mean(self, values: Mapping[str, Any]) -> Any:
+        """Over the active sites. A missing value makes it NaN."""
         pairs = zip(self.problem.current_weights(), self.members, strict=True)
-        terms = [(weight, values.get(site, math.nan)) for weight, site in pairs if weight]
-        if or_known:
-            terms = [(weight, value) for weight, value in terms if not math.isnan(value)]
-        return sum(weight * value for weight, value in terms) / (sum(w for w, _ in terms) or 1)
+        return sum(weight * values.get(site, math.nan) for weight, site in pairs if weight)
 
     def _states(self) -> dict[str, State]:
         return super()._states() | {

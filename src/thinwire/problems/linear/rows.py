@@ -197,11 +197,10 @@ _CACHED_SCORES = 2**16
 
 class LinearBatch(Batch):
     def __init__(self, model: LinearModel, data: Rows, targets: Array, rows: Selection) -> None:
-        self.model = model
-        self.bounds = rows.bounds
+        self.model, self.bounds, self.dimension = model, rows.bounds, model.outputs * model.width
         self.features, self.rows, self.weights = data.take(rows.rows, rows.weights, rows.bounds)
         self.selection = Selection(rows.clients, rows.bounds, self.rows, self.weights)
-        self.targets = targets[self.rows]
+        self.targets = targets.take(self.rows)
         self.mass = rows.mass()
         self._whole = np.array([0, len(self.rows)])
         self._scored: tuple[Array, Array] | None = None
@@ -233,7 +232,7 @@ class LinearBatch(Batch):
     def combine(self, terms: Array, weights: Array) -> Array:
         if terms.shape[1:] != (self.model.outputs, len(self.rows)):
             raise InputError(f"These are not the batch's terms: they have the shape {terms.shape}.")
-        nothing = np.zeros((len(terms), 1, self.model.outputs * self.model.width))
+        nothing = np.zeros((len(terms), 1, self.dimension))
         return self._spread(np.multiply(terms, weights, order="C"), nothing)
 
     def loss(self, x: Array) -> Array:
@@ -268,12 +267,12 @@ class LinearBatch(Batch):
         return np.ascontiguousarray(x).reshape(len(x), -1, self.model.outputs, self.model.width)
 
     def _scores(self, x: Array) -> Array:
-        scored, self._scored = self._scored, None
-        if scored is not None and scored[0] is x:
-            return scored[1]
-        d = self.model.outputs * self.model.width
-        if x.shape[1:] not in ((1, d), (len(self.mass), d)):  # The kernels trust the shape.
-            raise self.misfit(x, d)
+        if self._scored is not None:
+            (point, scores), self._scored = self._scored, None
+            if point is x:
+                return scores
+        if x.shape[1:] not in ((1, self.dimension), (len(self.mass), self.dimension)):
+            raise self.misfit(x, self.dimension)  # The kernels trust the shape.
         bounds = self._whole if x.shape[1] == 1 else self.bounds
         return self.features.score(self._by_output(x), bounds)
 
