@@ -41,6 +41,11 @@ def test_custom_exchange(capsys):
     assert ef21 < 1e-6 < mine < 1
 
 
+def test_custom_optimizer(capsys):
+    plain, heavy = map(int, re.findall(r"(\d+) rounds", output_of("custom_optimizer.py", capsys)))
+    assert heavy < plain / 3
+
+
 def test_custom_problem(capsys):
     errors = re.findall(r"weight is (\S+)", output_of("custom_problem.py", capsys))
     assert [float(error) < 0.1 for error in errors] == [True, True]

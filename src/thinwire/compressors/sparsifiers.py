@@ -42,10 +42,9 @@ class RandK(Sparsifier):
 
     def places(self, size: int, draws: Draws) -> Array:
         """An estimator may ask just before `encode` does, so the last answer is kept."""
-        asked, clients, places = vars(self).get("_last", (None, None, None))
-        if asked != (now := (size, *draws[:3], draws.segment)) or clients is not draws.clients:
-            places = draws.subsets(size, self.count(size))
-            vars(self)["_last"] = now, draws.clients, places
+        asked, asked_size, places = self.__dict__.get("_last", (None, 0, None))
+        if asked is not draws or asked_size != size:
+            self.__dict__["_last"] = draws, size, (places := draws.subsets(size, self.count(size)))
         return places
 
     def encode(self, vectors: Array, draws: Draws) -> Fields:

@@ -127,6 +127,7 @@ class Roster:
         self.problem = problem
         self.order = np.empty(problem.sizes.sum(), np.int64)
         self.order_keys = np.zeros(len(problem.sizes), np.uint64)
+        self.latest_shuffle: object = None
         self.taken = np.zeros(len(self.order), bool)
         self._counts: dict[int | str | Amount, Array] = {}
 
@@ -191,9 +192,11 @@ class Cohort:
         name = (plan.seed, turn, plan.batches)
         batch = self._kept.get(name) if once else None
         if batch is None:
-            keys = Draws(plan.seed, "shuffle", 0 if once else epoch, round.clients).keys()
-            rows = (self.first_rows, self.sizes)
-            shuffle(keys, self.clients, *rows, roster.order, roster.order_keys)
+            rows, shuffling = (self.first_rows, self.sizes), (self, plan.seed, 0 if once else epoch)
+            if roster.latest_shuffle != shuffling:
+                keys = Draws(plan.seed, "shuffle", shuffling[2], round.clients).keys()
+                shuffle(keys, self.clients, *rows, roster.order, roster.order_keys)
+                roster.latest_shuffle = shuffling
             batch = self._batch(cut(roster.order, *rows, turn, plan.batches))
             if once:
                 self._kept[name] = batch = batch.kept()

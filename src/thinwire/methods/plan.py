@@ -96,6 +96,7 @@ class Round:
     """What a part worked out while proposing, and wants again when it commits."""
     reports: dict[str, Any] = field(default_factory=dict)
     """On the server: what each report has yielded in this round, such as the `loss`."""
+    _latest: Draws | None = None
 
     @property
     def lanes(self) -> Lanes:
@@ -130,7 +131,10 @@ class Round:
 
     def draws(self, purpose: str) -> Draws:
         """Each client's own random numbers. The same purpose always gives the same ones."""
-        return Draws(self.plan.seed, purpose, self.number, self.clients, self.plan.segment)
+        if self._latest is None or self._latest.purpose != purpose:
+            plan = self.plan
+            self._latest = Draws(plan.seed, purpose, self.number, self.clients, plan.segment)
+        return self._latest
 
     def shared_draws(self, purpose: str) -> Draws:
         """Random numbers that the server and all clients have in common."""

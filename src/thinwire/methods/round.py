@@ -175,10 +175,11 @@ class LocalClients:
         estimator, exchange, senders = method.estimator, method.exchange, method.senders(round)
         x = method.preconditioner.to_model(shared["copy"], shared)
         memory = StateView(self.state["estimator"], cohort.index, self.state["rows"])
+        shape = (len(x), len(cohort.clients), x.shape[2])
 
         def at(point: Array, **extras: Array) -> Array:
             g = estimator.gradient(memory, cohort, point, round, **extras)
-            if getattr(g, "shape", None) != (shape := (len(x), len(cohort.clients), x.shape[2])):
+            if getattr(g, "shape", None) != shape:
                 raise _wrong_shape(estimator, "gradient", g, shape)
             return method.preconditioner.from_model(g, shared)
 
