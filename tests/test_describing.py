@@ -2,7 +2,7 @@
 
 import errno
 import runpy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,37 @@ class Shrunk(tw.Estimator):
 
     def gradient(self, state, cohort, x, round):
         return self.factor * cohort.everything(round).gradient(x)
+
+
+class Settings:
+    def __init__(self, factor):
+        self.factor = factor
+
+
+class Configured(tw.Estimator):
+    __slots__ = ("settings",)
+
+    def __init__(self, factor):
+        self.settings = Settings(factor)
+
+    def gradient(self, state, cohort, x, round):
+        return self.settings.factor * cohort.everything(round).gradient(x)
+
+
+@dataclass(frozen=True)
+class Damped(tw.Estimator):
+    momentum: float = 0.5
+    quiet: float = field(default=1.0, repr=False)
+    betas: tuple = (1.0, 1.0)
+    batch: int = 1
+
+    def gradient(self, state, cohort, x, round):
+        return self.momentum * self.quiet * cohort.everything(round).gradient(x)
+
+
+class Halved(Shrunk):
+    def __init__(self, whole):
+        self.whole, self.factor = whole, whole / 2
 
 
 class HeavyBall(tw.Optimizer):
@@ -118,9 +149,13 @@ def test_no_difference_is_taken_for_a_seed(changes):
         ({"server": "adam"}, {"server": "adam", "beta2": 0.9}, "beta2 was 0.999, and is 0.9"),
         ({"estimator": Storm()}, {"estimator": Storm(keep=0.5)}, "keep was 0.9, and is 0.5"),
         ({"estimator": Shrunk(1)}, {"estimator": Shrunk(2)}, "factor was 1, and is 2"),
+        ({"estimator": Configured(1)}, {"estimator": Configured(2)}, "settings was"),
+        ({"estimator": Damped()}, {"estimator": Damped(0.9)}, "estimator.momentum was 0.5"),
+        ({"estimator": Damped()}, {"estimator": Damped(quiet=2)}, "quiet was 1"),
+        ({"schedule": lambda e: 0.5**e}, {"schedule": lambda e: 0.5 * e}, "factors was"),
         ({"server": HeavyBall}, {"server": HeavyBall, "friction": 0.1}, "friction was 0.5"),
         ({"server": "descent"}, {"server": "adaptive"}, "momentum was 0.0, and is 0.9"),
-        ({"schedule": lambda e: 0.9**e}, {"schedule": lambda e: 0.8**e}, "factor was"),
+        ({"schedule": lambda e: 0.9**e}, {"schedule": lambda e: 0.8**e}, "factors was"),
     ],
 )
 def test_resuming_refuses_any_changed_field_by_name(before, after, cause, tmp_path):
@@ -255,3 +290,57 @@ def test_a_full_disk_is_its_own_kind_of_error(tmp_path, monkeypatch):
     with pytest.raises(tw.StorageError, match="No space left") as error:
         tw.run(toys.problem(), rounds=2, out=tmp_path)
     assert isinstance(error.value, tw.InputError | OSError)
+
+
+def test_a_field_is_set_through_the_constructor_and_keeps_its_type():
+    assert tw.method(estimator=Halved(1), whole=4).estimator.factor == 2
+    assert tw.method(estimator=Damped(), betas="0.5,2", batch=4).estimator == Damped(
+        betas=(0.5, 2), batch=4
+    )
+
+
+def test_a_keyword_changes_a_method_and_keeps_the_rest():
+    sgd = tw.method("sgd")
+    own = replace(tw.Method("mine", sgd.estimator, sgd.exchange), weight_decay=0.5)
+    found = tw.run(toys.problem(), own, batch=4, step=0.1, rounds=5)
+    expected = tw.run(toys.problem(), "sgd", batch=4, weight_decay=0.5, step=0.1, rounds=5)
+    assert found.method == "mine"
+    assert_array_equal(found.x, expected.x)
+
+
+class Watching(HeavyBall):
+    reports = (tw.LossReport(),)
+
+
+class Rubbing(Shrunk):
+    def hyperparameters(self):
+        return {"friction": 0.9}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"server": Watching(), "participation": 1}, "loss report needs every client"),
+        ({"server": HeavyBall(), "estimator": Rubbing(1)}, "both have friction"),
+        ({"estimater.batch": 4}, "no part that takes batch"),
+    ],
+)
+def test_parts_that_do_not_fit_together_are_refused(options, cause):
+    with pytest.raises(tw.InputError, match=cause):
+        tw.run(toys.problem(), "sgd", step=0.1, rounds=2, **options)
+
+
+def test_sets_of_a_file_and_of_the_command_line_merge(cli, tmp_path):
+    config = tmp_path / "run.toml"
+    config.write_text('server = "adam"\n[set]\nbeta2 = 0.5\nserver.epsilon = 0.1', "utf-8-sig")
+    common = ["wine", "--config", config, "--step", "0.1", "--rounds", "2", "--json"]
+    numbers = cli("run", *common, "--set.beta2", "0.7").json["hyperparameters"]
+    assert (numbers["beta2"], numbers["epsilon"]) == (0.7, 0.1)
+    assert "no field of a part" in cli("run", *common, "--set.step", "1").err
+
+
+def test_compare_gives_a_field_to_those_that_have_it(cli, tmp_path):
+    common = ["compare", "wine", "--methods", "marina,gd", "--epochs", "3", "--seeds", "1"]
+    found = cli(*common, "--set.probability", ".3", "--json", "--out", tmp_path).json
+    assert {run["hyperparameters"].get("probability") for run in found["runs"]} == {0.3, None}
+    assert "no part that takes nonsense" in cli(*common, "--set.nonsense", "1").err

@@ -225,3 +225,15 @@ def test_compressed_updates_stay_in_step_through_losses_and_restarts(seed):
                 )
                 with pytest.raises(tw.InputError, match="not asked for"):
                     server.accept(node, reply, arrays)
+
+
+def test_a_site_that_misses_the_last_measurement_is_no_divergence(tmp_path):
+    class Fading(Transport):
+        def exchange(self, requests):
+            replies = list(super().exchange(requests))
+            return [own for own in replies if own[1]["site"] != "0" or self.exchanges < 9]
+
+    options = {"method": "gd", "step": 0.5, "l2": 0.1, "rounds": 12}
+    result = federate(options, Fading(toys.clients()), tmp_path, sites=len(toys.clients()))
+    assert result.status == "budget"
+    assert "'0' did not score the final model" in result.notes

@@ -4,8 +4,10 @@ import atexit
 import gc
 import io
 import os
+import re
 import signal
 import sys
+import tomllib
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +15,7 @@ from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 from cyclopts import App, ArgumentCollection, CycloptsError, Parameter, Token
-from cyclopts.config import Dict, Toml
+from cyclopts.config import Dict
 
 from thinwire.cli.commands import app, with_flags
 from thinwire.errors import InputError, LinkError
@@ -55,29 +57,54 @@ def _launch(
 ) -> Any:
     if words[:1] != ("run",) and "TORCHELASTIC_RUN_ID" in os.environ:
         raise InputError("Only `thinwire run` works across ranks. Start this without torchrun.")
-    app.config = [] if config is None else [partial(_fill_from, config)]
+    options = {} if config is None else _read(config)
+    app.config = [partial(_fill_from, options, str(config))] if options else []
     try:
-        return app(words, exit_on_error=False)
+        return app(_with_sets(words, options.pop("set", {})), exit_on_error=False)
     finally:
         app.config = []
 
 
-def _fill_from(path: Path, app: App, commands: Any, arguments: ArgumentCollection) -> None:
-    """Let cyclopts add the file's options to those that the command line lacks."""
+def _read(path: Path) -> dict[str, Any]:
     try:
-        options = dict(Toml(path, must_exist=True, encoding="utf-8-sig").config)
-    except (OSError, CycloptsError) as error:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _with_sets(words: Sequence[str], table: Any) -> list[str]:
+    """Add a file's `[set]` key by key. ROLE.NAME becomes ROLE/NAME, which cyclopts keeps whole."""
+    if not isinstance(table, dict):
+        raise InputError("`set` must be a table, as in [set].")
+    pairs = dict[str, Any]()
+    for name, value in table.items():
+        nested = {f"{name}.{n}": v for n, v in value.items()} if isinstance(value, dict) else None
+        pairs |= nested or {name: value}
+    given = {word.partition("=")[0].replace("_", "-") for word in words}
+    missing = {n: own for n, own in pairs.items() if f"--set.{n}".replace("_", "-") not in given}
+    words = [*words, *(f"--set.{name}={_as_text(own)}" for name, own in missing.items())]
+    return [re.sub(r"^(--set\.\w+)\.", r"\1/", word) for word in words]
+
+
+def _as_text(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _fill_from(
+    options: dict[str, Any], source: str, app: App, commands: Any, arguments: ArgumentCollection
+) -> None:
+    """Let cyclopts add the file's options to those that the command line lacks."""
+    options = dict(options)
     by_name = {argument.name.lstrip("-").lower(): argument for argument in arguments}
     if any(by_name[name].tokens for name in ("epochs", "rounds") if name in by_name):
         options = {name: own for name, own in options.items() if name not in ("epochs", "rounds")}
     if "data" in by_name and (data := options.pop("data", [])) and not by_name["data"].tokens:
-        for source in data if isinstance(data, list) else [data]:  # DATA has no flag to match.
-            by_name["data"].append(Token(value=str(source), source=str(path)))
+        for file in data if isinstance(data, list) else [data]:  # DATA has no flag to match.
+            by_name["data"].append(Token(value=str(file), source=source))
     for name, value in options.items():
         if isinstance(value, list) and name not in ("drop", "category"):
-            options[name] = ",".join(map(str, value))
-    Dict(options, source=str(path))(app, (), arguments)
+            options[name] = _as_text(value)
+    Dict(options, source=source)(app, (), arguments)
 
 
 def _complain(message: object) -> None:

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 from thinwire.cli.options import MethodOptions
 from thinwire.compressors.specs import compressor
 from thinwire.errors import InputError
-from thinwire.methods.catalogue import CATALOGUE, as_method
+from thinwire.methods.catalogue import CATALOGUE, KEYWORDS, as_method, takes
 from thinwire.methods.method import Method
 from thinwire.options import DataOptions
 from thinwire.plugins import names_code, resolve
 from thinwire.training.preparing import prepare
+from thinwire.training.runs import run, sweep
 from thinwire.training.steps import option_grid
 
 
@@ -23,7 +25,10 @@ def method_and_changes(
     method, others = resolve(changes.pop("method", None)), changes.pop("set")
     for name, value in changes.items():
         changes[name] = list(map(resolve, option_grid(value, name))) if grids else resolve(value)
-    return method, changes | {name.replace("-", "_"): value for name, value in others.items()}
+    others = {name.replace("-", "_").replace("/", "."): value for name, value in others.items()}
+    if own_flags := others.keys() & (signature(run).parameters | signature(sweep).parameters):
+        raise InputError(f"{min(own_flags)} is no field of a part, so it does not go in --set.")
+    return method, changes | others
 
 
 def build_method(options: MethodOptions) -> Method:
@@ -38,19 +43,21 @@ def build_each(names: Sequence[str], options: MethodOptions, *, skip: bool = Fal
     """
     if options.compressor is not None:
         compressor(resolve(options.compressor))
+    _, changes = method_and_changes(options)
+    fields = {name: own for name, own in changes.items() if name not in (*KEYWORDS, "batch")}
     methods, refusals = [], []
     for name in names:
-        own = replace(options, method=name)
-        if recipe := CATALOGUE.get(name.lower()):
-            parts = recipe.estimator.options() | recipe.exchange.options()
-            unused = {"sampling", "probability", "local_epochs"} - set(parts)
-            if recipe.compressor == "none":
-                unused |= {"compressor", "downlink"}
-            own = replace(own, **dict.fromkeys(unused))  # type: ignore[arg-type]
+        unused = set(fields)
+        if (recipe := CATALOGUE.get(name.lower())) and recipe.compressor == "none":
+            unused |= {"compressor", "downlink"}
         try:
-            methods.append(build_method(MethodOptions(method=name) if names_code(name) else own))
+            base = as_method(resolve(name), **{n: changes[n] for n in changes.keys() - unused})
+            methods.append(as_method(base, **{n: fields[n] for n in fields if takes(base, n)}))
         except InputError as refusal:
             refusals.append(refusal)
+    for name in fields.keys() - vars(options).keys():
+        if methods and not any(takes(method, name) for method in methods):
+            as_method(methods[0], **{name: fields[name]})  # It says why not.
     if refusals and not (skip and methods):
         raise refusals[0]
     return methods

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from thinwire.amounts import Amount, number
 from thinwire.compressors import specs
+from thinwire.compressors.base import Compressor
 from thinwire.errors import InputError, look_up, positive_number, unknown
 from thinwire.methods.estimators import (
     Estimator,
@@ -37,11 +38,11 @@ class Recipe(NamedTuple):
     exchange: Exchange
     compressor: str
     source: str
-    downlink: str = "none"
+    downlink: str | Compressor = "none"
     server: Optimizer = Descent()
     schedule: str = "constant"
     weight_decay: float = 0.0
-    participation: str | None = None
+    participation: str | Amount | None = None
     noise: float = 0.0
 
 
@@ -135,7 +136,24 @@ def as_method(given: Method | str | None, **changes: Any) -> Method:
     """A method or its name, with further changes."""
     if not isinstance(given, Method):
         return method(given, **changes)
-    return method(**{**given.given, **changes}) if changes else given
+    changes = {option: value for option, value in changes.items() if value is not None}
+    if not changes:
+        return given
+    roles = {role: getattr(given, role) for role in (*ROLES, "compressor", "weight_decay")}
+    downlink, cohort = given.downlink.compressor, given.participation
+    recipe = Recipe(**roles, source="", downlink=downlink, participation=cohort)
+    # What was said of a part that is replaced now holds for its successor.
+    earlier = {n: own for n, own in given.given.items() if n not in ("name", *KEYWORDS)}
+    kept = earlier if changes.keys() & ROLES else {}
+    if "downlink" in given.given or "compressor" not in changes:
+        kept |= {"downlink": downlink}
+    changed = _assemble(given.name, recipe, kept | changes)
+    return replace(changed, given={**given.given, **changes})
+
+
+def takes(given: Method, option: str) -> bool:
+    """Whether one of its parts has this field, as NAME or ROLE.NAME."""
+    return bool(_roles_with(given.parts, option))
 
 
 def fitted(given: Method, shape: Shape, hyperparameters: Collection[str] = ()) -> Method:
@@ -175,20 +193,28 @@ def _assemble(name: str, recipe: Recipe, changes: Mapping[str, Any]) -> Method:
         **parts,
         compressor=uplink,
         downlink=Downlink(specs.compressor(downlink)),
-        participation=None if cohort is None else Amount.parse(cohort, "The participation"),
+        participation=None if cohort is None else Amount.parse(str(cohort), "The participation"),
         weight_decay=positive_number("The weight decay", decay, or_zero=True),
         given=given,
     )
 
 
+def _roles_with(parts: Mapping[str, Any], option: str) -> list[str]:
+    wanted, _, name = option.rpartition(".")
+    return [role for role in ROLES if name in parts[role].options() and wanted in ("", role)]
+
+
 def _set_option(method_name: str, parts: dict[str, Any], option: str, value: object) -> None:
     """`option` is a field's name, or `ROLE.NAME`."""
-    wanted, _, name = option.rpartition(".")
-    roles = [role for role in ROLES if name in parts[role].options() and wanted in ("", role)]
-    if name == "batch":  # One batch can be given to many methods; a full gradient ignores it.
+    roles, name = _roles_with(parts, option), option.rpartition(".")[2]
+    held = [parts[role].options()[name] for role in roles]
+    # One batch can be given to many methods; a full gradient ignores it.
+    if option in ("batch", "estimator.batch") and all(isinstance(own, Amount) for own in held):
         value = Amount.parse(str(value), "The batch")
     elif len(roles) > 1:
         raise InputError(f"Two parts have {name}. Say {roles[0]}.{name} or {roles[1]}.{name}.")
+    elif any(name in part.hyperparameters() for part in parts.values()) and not roles:
+        raise InputError(f"{name} is a hyperparameter: give it to run or to sweep.")
     elif not roles:
         known = [*KEYWORDS, *(own for part in parts.values() for own in part.options())]
         hint = str(unknown("option", option, known)).partition(". ")[2]
@@ -207,6 +233,8 @@ def _part(kind: str, given: object, known: Mapping[str, object], base: type) -> 
 
 
 def _with_noise(estimator: Estimator, noise: float) -> Estimator:
+    if isinstance(estimator, Noisy):
+        return replace(estimator, noise=noise)
     if isinstance(estimator, Local):
-        return replace(estimator, inner=Noisy(estimator.inner, noise))
+        return replace(estimator, inner=_with_noise(estimator.inner, noise))
     return Noisy(estimator, noise)

@@ -13,7 +13,7 @@ from thinwire.compressors.quantisers import FLOAT32
 from thinwire.compressors.sparsifiers import RandK
 from thinwire.errors import InputError, whole_number
 from thinwire.methods.estimators import Estimator, Local
-from thinwire.methods.exchange import Downlink, Exchange
+from thinwire.methods.exchange import Downlink, Exchange, Sender
 from thinwire.methods.optimizers import Constant, Descent, Optimizer, Schedule
 from thinwire.methods.part import Hyperparameter, Part, plain
 from thinwire.methods.plan import SETUP, Hyperparameters, Lanes, Plan, Round
@@ -53,11 +53,7 @@ class Method:
             )
         if need := exchange.lacking_in(estimator):
             raise InputError(f"The {exchange} exchange cannot take {estimator}: it needs {need}.")
-        if self.participation is not None and not exchange.allows_absence:
-            raise InputError(
-                f"The {exchange} exchange needs every client in every round, so it takes no "
-                "participation. DIANA and EF21 do."
-            )
+        self._check_absence(exchange, "exchange")
 
     @cached_property
     def parts(self) -> dict[str, Any]:
@@ -76,11 +72,13 @@ class Method:
     @cached_property
     def hyperparameters(self) -> dict[str, Hyperparameter]:
         """The numbers that the parts read from the lanes."""
-        return {
-            name: own if isinstance(own, Hyperparameter) else Hyperparameter(own)
-            for part in self.parts.values()
-            for name, own in part.hyperparameters().items()
-        }
+        found: dict[str, Hyperparameter] = {}
+        for part in self.parts.values():
+            for name, own in part.hyperparameters().items():
+                declared = own if isinstance(own, Hyperparameter) else Hyperparameter(own)
+                if found.setdefault(name, declared) != declared:
+                    raise InputError(f"{part} and another part both have {name}. Rename one.")
+        return found
 
     def options(self) -> dict[str, Any]:
         """The parts' fields, and the method's own. A name that two have is `ROLE.NAME`."""
@@ -108,6 +106,7 @@ class Method:
         def code(method: Method) -> list[object]:
             values = [*method.options().values(), *method.compressor.options().values()]
             values += method.downlink.compressor.options().values()
+            values.append(getattr(method.schedule, "factor", None))
             parts = [*method.parts.values(), getattr(method.estimator, "inner", None)]
             return [*map(type, parts), *filter(callable, values)]
 
@@ -134,6 +133,8 @@ class Method:
                 f"{self.name} comes back to the same rows, and a stream has none. Use a method "
                 "that samples with replacement, such as diana or fedavg."
             )
+        for report in method._senders.values():
+            method._check_absence(report, "report")
         return replace(method, preconditioner=method.server.preconditioner(shape))
 
     def check(self, setting: Hyperparameters) -> None:
@@ -187,6 +188,13 @@ class Method:
             raise InputError(f"{size:,} clients cannot take part: there are only {clients:,}.")
         return size if size < clients else None
 
+    def _check_absence(self, sender: Sender, kind: str) -> None:
+        if self.participation is not None and not sender.allows_absence:
+            raise InputError(
+                f"The {sender} {kind} needs every client in every round, so it takes no "
+                "participation. DIANA and EF21 do."
+            )
+
     @cached_property
     def _senders(self) -> dict[str, Any]:
         reports = (report for role in ROLES for report in getattr(self, role).reports)
@@ -201,7 +209,9 @@ class Method:
         found = [(role, name) for role in ROLES for name in getattr(self, role).options()]
         taken = Counter([*(name for _, name in found), "participation", "weight_decay"])
         for role, name in found:
-            yield (name if taken[name] == 1 else f"{role}.{name}"), getattr(self, role), name
+            part = getattr(self, role)
+            is_others = name in self.hyperparameters and name not in part.hyperparameters()
+            yield (f"{role}.{name}" if taken[name] > 1 or is_others else name), part, name
 
     def _sparsifier(self, dimension: int) -> RandK | None:
         """It pays only for a batch that is kept, and for few places."""

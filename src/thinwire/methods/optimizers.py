@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -229,8 +230,21 @@ class ByEpoch(Schedule):
     factor: Callable[[int], float]
     name = "custom"
 
+    def options(self) -> dict[str, Any]:
+        """What it does tells it from others, whichever Python compiled it."""
+        return {"factors": self._at(0, 1), "later_factors": self._at(2, 3, 10, 100)}
+
+    def is_notable(self, option: str) -> bool:
+        return False
+
     def __call__(self, round: Round) -> float:
         return float(self.factor(round.number // round.plan.rounds_per_epoch))
+
+    def _at(self, *epochs: int) -> str:
+        factors: list[str] = []
+        with suppress(LookupError, ArithmeticError, ValueError):  # It may end with the budget.
+            factors.extend(f"{self.factor(epoch):.6g}" for epoch in epochs)
+        return str(factors)
 
 
 def schedule(spec: str | Callable[..., Any]) -> Schedule:

@@ -4,8 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
+from zlib import crc32
 
 import numpy as np
 
@@ -51,24 +52,33 @@ class Part:
         return str(vars(type(self)).get("name", type(self).__name__))
 
     def options(self) -> dict[str, Any]:
-        """Its fields, but for those that a dataclass keeps out of its repr."""
+        """Its fields and attributes, but for a built-in part's fields that its name tells."""
         found: dict[str, Any] = {}
+        hidden: set[str] = set()
         for cls in reversed(type(self).__mro__):
-            if not cls.__module__.startswith("thinwire."):
+            if cls.__module__.startswith("thinwire."):
+                own_fields = fields(cls) if is_dataclass(cls) else ()
+                hidden.update(field.name for field in own_fields if not field.repr)
+            else:
                 numbers = {n: own for n, own in vars(cls).items() if type(own) in (int, float)}
                 found |= {name: own for name, own in numbers.items() if not name.startswith("_")}
-        if is_dataclass(self):
-            return found | {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
-        return found | vars(self)
+        return {
+            name: own for name, own in (found | _attributes(self)).items() if name not in hidden
+        }
 
     def with_option(self, name: str, value: object) -> Self:
         """A copy with one option changed. Text is read as the kind of value that it replaces."""
-        value = _read_like(self.options()[name], value, name)
+        options = self.options()
+        value = _read_like(options[name], value, name)
+        arguments = inspect.signature(type(self)).parameters
+        if name not in arguments:
+            object.__setattr__(changed := copy(self), name, value)
+            return changed
         if is_dataclass(self) and name in {field.name for field in fields(self)}:
             return replace(self, **{name: value})
-        changed = copy(self)
-        vars(changed)[name] = value
-        return changed
+        if lost := arguments.keys() - options.keys():
+            raise InputError(f"{self} cannot be made anew: it has no attribute {min(lost)!r}.")
+        return type(self)(**{own: options[own] for own in arguments} | {name: value})
 
     def is_notable(self, option: str) -> bool:
         """Whether a summary mentions the option: it is the batch, or is not the class's own."""
@@ -95,6 +105,8 @@ class Part:
     def shared_state(self, plan: Plan) -> dict[str, int]:
         """The same for what all parties hold alike in `round.shared`. Only `receive` changes it."""
         lengths = self.server_state(plan)
+        if missing := set(self.announced) - lengths.keys():
+            raise InputError(f"{self} announces {min(missing)!r}, which its server state lacks.")
         return {name: lengths[name] for name in self.announced}
 
     @property
@@ -117,7 +129,7 @@ class Part:
             round.shared[name] = sent[name].decode(round.plan.kind)
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, depth: int = 6) -> Any:
     """A value as JSON that is the same in every process, and differs if the value does."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -125,27 +137,42 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, float):
         return value if np.isfinite(value) else str(value)
+    if not depth:  # Objects can hold each other.
+        return "…"
     if isinstance(value, list | tuple | Mapping | set | frozenset):
         items = value.items() if isinstance(value, Mapping) else value
-        texts = [str(plain(item)) for item in items]
+        texts = [str(plain(item, depth - 1)) for item in items]
         return f"({', '.join(texts if isinstance(value, Sequence) else sorted(texts))})"
     if isinstance(value, Part):
-        return f"{value}{plain(value.options())}"
+        return f"{value}{plain(value.options(), depth)}"
     if hasattr(value, "__array__"):
         return f"array {checksum(value):08x}"
     if isinstance(value, partial):
-        return plain(value.func) + plain([*value.args, *value.keywords.items()])
-    if inspect.isfunction(value):  # Its bytecode would change with the version of Python.
+        return plain(value.func) + plain([*value.args, *value.keywords.items()], depth)
+    if inspect.isfunction(value):
+        code = value.__code__
         held = [cell.cell_contents for cell in value.__closure__ or ()]
-        held += [*(value.__defaults__ or ()), *value.__code__.co_consts]
-        held += [value.__globals__.get(name) for name in value.__code__.co_names]
-        return value.__name__ + plain([item for item in held if type(item) in (int, float)])
-    return str(getattr(value, "__name__", value)).partition(" at 0x")[0]
+        held += [*(value.__defaults__ or ()), *filter(np.isscalar, code.co_consts), *code.co_names]
+        held += filter(np.isscalar, map(value.__globals__.get, code.co_names))
+        return f"{value.__name__} {crc32(code.co_code + plain(held, depth).encode()):08x}"
+    text, address, _ = str(getattr(value, "__name__", value)).partition(" at 0x")
+    return text + plain(_attributes(value), depth) if address else text
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    """Those in its dictionary and in its slots, but for caches."""
+    state = object.__getstate__(value)
+    pieces = state if isinstance(state, tuple) else (state,)
+    found = {name: own for piece in pieces for name, own in (piece or {}).items()}
+    cached = {n for n in found if isinstance(getattr(type(value), n, None), cached_property)}
+    return {name: own for name, own in found.items() if name not in cached}
 
 
 def _read_like(old: object, new: object, name: str) -> object:
     if isinstance(new, str) and isinstance(old, bool):
         return look_up(f"value of {name}", new.lower(), {"true": True, "false": False})
+    if isinstance(new, str) and isinstance(old, tuple | list) and old:
+        return type(old)(_read_like(old[0], item.strip(), name) for item in new.split(","))
     if isinstance(old, str) or not isinstance(old, int | float | None):
         return new
     if isinstance(new, str) and not new.endswith("%"):

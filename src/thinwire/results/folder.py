@@ -149,7 +149,7 @@ def settings_from_1(
     recorded = {n: v for n, v in saved.items() if n not in asked and n not in ("once", "tied")}
     settings = {name: value for name, value in saved.items() if name in asked}
     if settings["schedule"].startswith("["):
-        settings["schedule"] = "custom"
+        recorded["factors"], settings["schedule"] = settings["schedule"], "custom"
     return settings | {"hyperparameters": numbers | {"weight_decay": 0.0} | recorded}
 
 

@@ -161,7 +161,7 @@ def sweep(
     ]
     methods, lanes = [], []
     for variant, numbers in variants:
-        sweeps_fields = bool(others.keys() - KEYWORDS)
+        sweeps_fields = any(n.rpartition(".")[2] in variant.server.options() for n in others)
         if step is None and ("step" in variant.hyperparameters or not sweeps_fields):
             numbers["step"] = _STEPS
         grids = {name: grid(values, name) for name, values in numbers.items()}

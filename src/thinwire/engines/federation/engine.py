@@ -166,7 +166,13 @@ class Aggregator(Engine):
         """The loss comes with the next round's replies, at the sites' copy. More takes a trip."""
         if last or self.rounds == self.plan.rounds:
             metrics = self._at_the_model()
-            return dict(metrics) if last else {n: metrics[n] for n in ("loss", *wanted)}
+            if last:
+                return dict(metrics)
+            found = {name: metrics[name] for name in ("loss", *wanted)}
+            if np.isnan(found["loss"]) and not self._overflowed:  # A silent site is no divergence.
+                latest = {site: own.loss for site, own in self.problem.active.items()}
+                found["loss"] = np.array([self._mean(latest)])
+            return found
         self._gather()
         losses = {site: own.loss for site, own in self.problem.active.items()}
         losses |= {site: reply["loss"] for site, (reply, _) in self._held.items()}
@@ -244,6 +250,8 @@ class Aggregator(Engine):
     def _admit(self, site: str, rows: int) -> None:
         """A newcomer counts from its first reply on."""
         member = self.members.setdefault(site, Member(number=len(self.members)))
+        if member.rows not in (0, rows):
+            member.notes.append(f"{site!r} had {member.rows:,} rows, and now has {rows:,}")
         member.rows, member.version = rows, self._first_round
         for role, part in self.method.parts.items():
             lengths = part.client_state(self.plan) if role != "estimator" else {}

@@ -43,6 +43,11 @@ class Preparation(DataOptions):
         vars(self)["label"] = None if self.label is None else str(self.label)
         for option in ("drop", "category"):
             vars(self)[option] = tuple(map(str, np.array(vars(self)[option], object, ndmin=1)))
+        for option in ("intercept", "scale", "augment"):
+            if vars(self)[option] not in (True, False):
+                raise InputError(f"`{option}` must be True or False, not {vars(self)[option]!r}.")
+        if not isinstance(self.split, str | None):
+            raise InputError(f"`split` must be text, such as iid, not {self.split!r}.")
         if self.model is not None:
             look_up("model", self.model, MODELS)
         if self.test is not None and self.holdout is not None:
