@@ -33,6 +33,8 @@ class DataOptions:
     """λ of the penalty λ·Σ x²/(1 + x²), instead of L2."""
     intercept: bool = True
     """Fit an intercept."""
+    penalise_intercept: bool = False
+    """Penalise the intercept too, which makes the objective strongly convex. kappa implies it."""
     scale: bool = True
     """Scale the features."""
     device: str | None = None

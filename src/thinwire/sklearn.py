@@ -23,8 +23,9 @@ from thinwire.training.runs import run
 class _Federated(BaseEstimator):  # type: ignore[misc]
     """Without `groups`, rows are dealt at random to `clients`, or to fewer if there are few.
 
-    `l2`, `scale` and `fit_intercept` are as in `thinwire.prepare`, and the rest as in
-    `thinwire.run`. `coef_` and `intercept_` are in the units of `X`. `result_` has the bytes.
+    `l2`, `scale`, `fit_intercept` and `penalise_intercept` are as in `thinwire.prepare`, and the
+    rest as in `thinwire.run`. `coef_` and `intercept_` are in the units of `X`. `result_` has the
+    bytes.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         *,
         l2: float | None = None,
         fit_intercept: bool = True,
+        penalise_intercept: bool = False,
         scale: bool = True,
         clients: int = 10,
         step: float | str = "auto",
@@ -42,6 +44,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         self.method = method
         self.l2 = l2
         self.fit_intercept = fit_intercept
+        self.penalise_intercept = penalise_intercept
         self.scale = scale
         self.clients = clients
         self.step = step
@@ -68,6 +71,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
             seed=seed,
             l2=self.l2,
             intercept=self.fit_intercept,
+            penalise_intercept=self.penalise_intercept,
             scale=self.scale,
         )
         # All rows are in this process already, so no label is too rare to be named.
@@ -78,8 +82,8 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         )
         if self.result_.status == "diverged":
             raise InputError(f"The run diverged with the step {self.result_.step:.6g}.")
-        if self.result_.status == "budget" and self.epochs is None:
-            warnings.warn("The run did not converge.", ConvergenceWarning, stacklevel=3)
+        if remedy := self.result_.remedy:
+            warnings.warn(f"The run did not converge: {remedy}.", ConvergenceWarning, stacklevel=3)
         return self.result_.model.in_own_units()
 
     def _scores(self, X: Any) -> Array:
@@ -114,13 +118,12 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
 
 
 class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]
-    """Ridge regression. As in scikit-learn, the penalty does not pull the target's mean to zero."""
+    """Ridge regression."""
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         X, y = validate_data(self, X, y, accept_sparse="csr", y_numeric=True)
-        mean = y.mean(dtype=np.float64) if self.fit_intercept else 0.0
-        weights, intercepts = self._train(X, y - mean, groups, "least-squares")
-        self.coef_, self.intercept_ = weights[0], float(intercepts[0] + mean)
+        weights, intercepts = self._train(X, y, groups, "least-squares")
+        self.coef_, self.intercept_ = weights[0], float(intercepts[0])
         return self
 
     def predict(self, X: Any) -> Array:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from thinwire.amounts import count, number, size
+from thinwire.cli.commands import with_flags
 from thinwire.cli.inputs import build_each, build_method, build_problem
 from thinwire.cli.options import MethodOptions, NumberOptions, TheoryOptions
 from thinwire.cli.printing import print_labelled, print_table
@@ -63,7 +64,7 @@ def _read_constants(text: str) -> Constants:
         if name not in names:
             raise unknown("constant", name, names)
         truths = {"": True, "true": True, "false": False}
-        is_flag = name == "convex"
+        is_flag = name in ("convex", "free_intercept")
         given[name] = (
             look_up("value", written.lower(), truths) if is_flag else number(written, name)
         )
@@ -83,6 +84,7 @@ def print_certificate(found: Certificate) -> None:
             steps["largest step"] = found.largest_step
         lines += [
             ("Theorem", found.theorem or ""),
+            ("Note", found.note or ""),
             ("Assumes", "; ".join(found.assumptions)),
             ("Terms", _listed(found.terms)),
             ("Certified", _listed(steps)),
@@ -98,7 +100,8 @@ def print_certificate(found: Certificate) -> None:
 
 
 def print_certificates(certificates: Sequence[Certificate]) -> None:
-    print_labelled([_problem(certificates[0].constants)])
+    note = next((found.note for found in certificates if found.note), "")
+    print_labelled([_problem(certificates[0].constants), ("Note", note)])
     rows = [["Method", "Step", "Local step", "Error", "Floor", "Rounds", "Bytes", "Theorem"]]
     for found in filter(None, certificates):
         total = None if found.rounds is None else (found.bytes_up or 0) + (found.bytes_down or 0)
@@ -109,7 +112,9 @@ def print_certificates(certificates: Sequence[Certificate]) -> None:
         rows = [[*row[:5], row[7]] for row in rows]
     print()
     print_table(rows)
-    if others := [["", found.method, found.reason or ""] for found in certificates if not found]:
+    if others := [
+        ["", found.method, with_flags(found.reason or "")] for found in certificates if not found
+    ]:
         print("\nUncertified:")
         print_table(others)
 

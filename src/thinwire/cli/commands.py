@@ -236,11 +236,11 @@ def reproduce(
 def methods(*, json: Json = False) -> int:
     """List the catalogue, with each entry's parts and source."""
     from thinwire.cli import printing
-    from thinwire.methods.catalogue import CATALOGUE
+    from thinwire.methods.catalogue import RECIPES
 
     entries = [
         {"name": name} | {part: str(getattr(recipe, part)) for part in recipe._fields[:6]}
-        for name, recipe in CATALOGUE.items()
+        for name, recipe in RECIPES.items()
     ]
     if json:
         printing.print_json({"methods": entries})

@@ -8,7 +8,7 @@ from typing import Any
 from thinwire.cli.options import MethodOptions
 from thinwire.compressors.specs import compressor
 from thinwire.errors import InputError
-from thinwire.methods.catalogue import CATALOGUE, KEYWORDS, as_method, takes
+from thinwire.methods.catalogue import KEYWORDS, RECIPES, as_method, takes
 from thinwire.methods.method import Method
 from thinwire.options import DataOptions
 from thinwire.plugins import names_code, resolve
@@ -48,7 +48,7 @@ def build_each(names: Sequence[str], options: MethodOptions, *, skip: bool = Fal
     methods, refusals = [], []
     for name in names:
         unused = set(fields)
-        if (recipe := CATALOGUE.get(name.lower())) and recipe.compressor == "none":
+        if (recipe := RECIPES.get(name.lower())) and recipe.compressor == "none":
             unused |= {"compressor", "downlink"}
         try:
             base = as_method(resolve(name), **{n: changes[n] for n in changes.keys() - unused})

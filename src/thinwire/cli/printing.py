@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from thinwire.arrays import Array
+from thinwire.cli.commands import with_flags
 from thinwire.data.dataset import label_text
 from thinwire.errors import InputError, need_torch
 from thinwire.problems.base import Shape
 from thinwire.problems.linear.predictor import Predictor, as_probabilities
 from thinwire.results import formatting, storage
 from thinwire.results.folder import MODEL, open_run
-from thinwire.results.formatting import FORMATS, Comparison, Link, cell, listed, table_cells
+from thinwire.results.formatting import FORMATS, Comparison, cell, listed, table_cells
+from thinwire.results.link import USUAL
 from thinwire.results.result import NUMBERS, PARTS, Result, Sweep
 
 
@@ -35,7 +37,7 @@ def print_comparison(comparison: Comparison, report: object) -> None:
 
 def print_outcome(title: str, runs: Mapping[str, Result], verdicts: Iterable[object]) -> None:
     print(title, end="\n\n")
-    print_table(table_cells({label: [run] for label, run in runs.items()}, Link()), str.rjust)
+    print_table(table_cells({label: [run] for label, run in runs.items()}, USUAL), str.rjust)
     print("", *verdicts, "", sep="\n")
 
 
@@ -90,7 +92,7 @@ def divergence(result: Result) -> str:
 
 
 def print_labelled(lines: Iterable[tuple[str, str]]) -> None:
-    print_table([line for line in lines if line[1]])
+    print_table([(label, with_flags(text)) for label, text in lines if text])
 
 
 def _printable(text: str) -> str:

@@ -12,6 +12,7 @@ All arithmetic is basic float32, so the inverse gives the same bits on any machi
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +40,9 @@ LLOYD_MAX = {
     4: ([0.12840, 0.38805, 0.65676, 0.94234, 1.25623, 1.61805, 2.06902, 2.73259], 0.0096),
 }
 """By bits: the best positive levels for a standard normal variable, and the ω that they give."""
+_FINE = [round(math.sqrt(3) * NormalDist().inv_cdf(i / 512), 5) for i in range(257, 512, 2)]
+_LEVELS = LLOYD_MAX | {8: (_FINE, 4.2e-5)}
+"""Many levels are best spaced like a normal variable of variance 3 (Panter & Dite 1951)."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Rotated(Compressor):
 
     @cached_property
     def levels(self) -> Array:
-        positive = np.array(LLOYD_MAX[self.bits][0], np.float32)
+        positive = np.array(_LEVELS[self.bits][0], np.float32)
         return np.concatenate([-positive[::-1], positive])
 
     def layout(self, size: int) -> Layout:
@@ -87,7 +91,7 @@ class Rotated(Compressor):
         return Dense(values)
 
     def variance(self, size: int) -> float:
-        omega = LLOYD_MAX[self.bits][1]
+        omega = _LEVELS[self.bits][1]
         return omega / (1 + omega) if self.shrunk else omega
 
 

@@ -50,14 +50,7 @@ def _labels(labels: Array, model: str | None, private: bool) -> Summary:
         raise InputError(
             f"The {len(labels):,} rows have {len(values):,} labels: too many for classes."
         )
-    said: Summary = {
-        "text": text,
-        "fractional": fractional,
-        "values": values.tolist() if named else None,
-    }
-    if not text and (model == "least-squares" or (fractional and model is None)):
-        said["moments"] = [own.tolist() for own in Moments.of(labels.astype(float)[:, None])]
-    return said
+    return {"text": text, "fractional": fractional, "values": values.tolist() if named else None}
 
 
 def _columns(table: "Table", least: int) -> Summary:
@@ -86,15 +79,7 @@ def agree(
 ) -> Schema:
     """`options` are `scale` and `intercept`."""
     schema = _agree_on_features(summaries, model, label, **options)
-    schema = replace(schema, decimal_commas=any(own.get("decimal_commas") for own in summaries))
-    targets = [own["labels"]["moments"] for own in summaries if "moments" in own["labels"]]
-    if schema.classes is None and targets and all(options.values()):
-        # The penalty pulls the intercept towards zero by about 1/rows of itself.
-        [rows], [mean], [deviation] = Moments.merge(targets)
-        if abs(mean) / rows > 0.01 * deviation:
-            note = f"measured the target from its mean, {mean:.6g}, which is far from zero"
-            return replace(schema, offset=float(mean), notes=[*schema.notes, note])
-    return schema
+    return replace(schema, decimal_commas=any(own.get("decimal_commas") for own in summaries))
 
 
 def _agree_on_features(

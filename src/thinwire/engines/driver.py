@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from thinwire.arrays import Array
 from thinwire.engines.engine import Engine, Metrics
 from thinwire.errors import InputError, positive_number, whole_number
 from thinwire.problems.base import as_evaluator
+from thinwire.problems.evidence import Examiner
 from thinwire.results.history import CLOCKS, Reading, Recorder, is_milestone
 from thinwire.results.result import NUMBERS, About, Result
 
@@ -20,6 +21,13 @@ EPOCH_CAP = 10_000
 """Ends a run that was given neither epochs nor rounds."""
 
 _READ_TOGETHER = 8
+_BY_EVIDENCE = ("converged", "no-optimum", "stalled")
+_REMEDIES = {
+    "stalled": "the loss has stopped falling, and the run may be far from the optimum. Scale the "
+    "features, drop nearly collinear ones, or raise `l2`",
+    "budget": f"{EPOCH_CAP:,} epochs were not enough. Give more `epochs`, raise `l2`, or use the "
+    "default method with no step",
+}
 
 Watcher = Callable[[Reading], None]
 Referee = Callable[[Reading, Array, Array], Array]
@@ -78,6 +86,7 @@ class Driver:
         self.started = time.perf_counter()
         self._backlog: list[tuple[Reading, Array]] = []
         self._results: dict[int, Result] = {}
+        self._remedies: dict[int, str | None] = {}
 
     def run(
         self,
@@ -167,11 +176,35 @@ class Driver:
         endings = {"diverged": found.pop("diverged", ~np.isfinite(reading.loss))}
         if budget.target is not None:
             endings["converged"] = reading.metrics["gap"] <= budget.target
+            endings["stalled"] = found.get("stalled", endings["diverged"])
         elif budget.until_converged or budget.at_most:
-            endings |= found
+            endings |= self._examined(found, reading.rounds == self.last_round)
         if reading.rounds == self.last_round:
             endings["budget"] = np.ones(len(self.running), bool)
         return endings
+
+    def _examined(self, claims: Metrics, is_last: bool) -> Metrics:
+        """An optimizer's claims, of which `converged` stands only on evidence."""
+        found = {status: np.zeros(len(self.running), bool) for status in _BY_EVIDENCE}
+        claimed = claims.pop("converged", found["converged"].copy())
+        ending = claims.get("stalled", found["stalled"]) | (is_last and self.budget.until_converged)
+        lanes = np.flatnonzero(claimed | ending)
+        for lane, x in zip(lanes, self.engine.model()[lanes] if len(lanes) else (), strict=True):
+            finding = self.engine.answering(partial(self._examiner.examine, x, last=ending[lane]))
+            if finding.status and (claimed[lane] or finding.status != "stalled"):
+                found[finding.status][lane] = True
+                self._remedies[self.running[lane]] = finding.remedy
+        found["stalled"] |= claims.pop("stalled", False)
+        return found | claims
+
+    @cached_property
+    def _examiner(self) -> Examiner:
+        return Examiner(self.engine.problem, self._first["loss"])
+
+    def _remedy(self, lane: int, status: str) -> str | None:
+        if status == "budget" and self.budget.is_fixed:
+            return None
+        return self._remedies.get(self.running[lane], _REMEDIES.get(status))
 
     def _end_finished(self, reading: Reading, referee: Referee | None) -> bool:
         """Whether that was the last lane."""
@@ -188,10 +221,12 @@ class Driver:
         traces, x = self.recorder.traces(self.running, final), engine.model()
         figures = engine.on_server(self.optimizer.standing) | final.metrics
         for i in np.flatnonzero(ended).tolist():
+            status = next(status for status, lanes in endings.items() if lanes[i])
             self._results[self.running[i]] = self._result(
                 i,
                 final,
-                status=next(status for status, lanes in endings.items() if lanes[i]),
+                status=status,
+                remedy=self._remedy(i, status),
                 x=x[i].copy(),
                 trace={name: column[:, i].copy() for name, column in traces.items()},
                 **{name: _finite(values[i]) for name, values in figures.items()},

@@ -11,6 +11,7 @@ from thinwire.methods.method import Method
 from thinwire.methods.plan import SETUP, Lanes, Plan, Round
 from thinwire.methods.round import Clients, LocalClients, Server, run_round, shared_state
 from thinwire.problems.base import Problem, Shape
+from thinwire.problems.evidence import QUESTIONS, Ask, Finding
 
 Metrics = dict[str, Array]
 """Named figures, each with one value a lane."""
@@ -81,6 +82,10 @@ class Engine(ABC):
     def measure(self, wanted: Collection[str], *, last: bool) -> Metrics:
         """The loss, and those of `grad_norm` and `scores` that are wanted."""
 
+    @abstractmethod
+    def answering(self, examine: Callable[[Ask], Finding]) -> Finding:
+        """What `examine` makes of the answers of those who hold the rows."""
+
     def on_server(self, read: Callable[[State], Metrics]) -> Metrics:
         """What `read` makes of the optimizer's state."""
         return read(self.server.state["server"])
@@ -131,6 +136,9 @@ class Simulator(Engine):
         metrics = self.problem.measure(self.model(), wanted)
         metrics["loss"][self._overflows() > 0] = np.nan
         return metrics
+
+    def answering(self, examine: Callable[[Ask], Finding]) -> Finding:
+        return examine(lambda question, x: QUESTIONS[question](self.problem, x))
 
     def _overflows(self) -> Array:
         return on_host(self.clients.state["checks"]["overflows"]).ravel()

@@ -27,6 +27,7 @@ from thinwire.methods.method import Method
 from thinwire.methods.plan import Plan, Round
 from thinwire.methods.round import LocalClients, Server, broadcast_codecs, in_groups
 from thinwire.problems.base import Shape
+from thinwire.problems.evidence import Ask, Finding
 from thinwire.problems.sharded import Sharded
 from thinwire.ranks import Ranks
 
@@ -196,6 +197,11 @@ class RankEngine(Simulator):
             metrics["loss"][self.ranks.total(self._overflows()) > 0] = np.nan
         return metrics
 
+    def answering(self, examine: Callable[[Ask], Finding]) -> Finding:
+        if isinstance(self.problem, Sharded):
+            return Finding(*self.problem.answering(examine))
+        return Finding(*self.ranks.on_leader(lambda: Simulator.answering(self, examine)))
+
     def on_server(self, read: Callable[[State], Metrics]) -> Metrics:
         return self._on_leader(lambda: read(self.server.state["server"]))
 
@@ -238,7 +244,7 @@ class _RankClients(LocalClients):
                 yield codecs.unpack(self.ranks.receive(_buffer(codecs, round, len(clients)), rank))
 
     def deliver(self, broadcast: Message, round: Round) -> None:
-        if self.ranks.leads:
+        if self.ranks.leads and broadcast:
             self.ranks.broadcast(namespace(round.plan.kind).concat([broadcast.pack()]))
 
 
@@ -263,6 +269,8 @@ class _ServerElsewhere(Server):
 
     def announce(self, round: Round) -> Message:
         codecs = broadcast_codecs(self.method.announcers(round), round)
+        if not codecs:
+            return Message()
         return codecs.unpack(self.ranks.broadcast(_buffer(codecs, round, 1)))
 
 

@@ -19,8 +19,10 @@ from thinwire.methods.estimators import (
     Sampled,
 )
 from thinwire.methods.exchange import Direct, Downlink, Exchange
+from thinwire.methods.in_metric import Auto
 from thinwire.methods.method import ROLES, Method
 from thinwire.methods.optimizers import Adam, Clipped, Descent, Optimizer, schedule
+from thinwire.methods.quasi_newton import QuasiNewton, is_underdetermined
 from thinwire.methods.self_tuning import Adaptive, Lbfgs
 from thinwire.methods.shifts import Diana, DianaMirrored, DianaPerBatch, Ef21, Marina, Scaffold
 from thinwire.problems.base import Shape
@@ -47,7 +49,7 @@ class Recipe(NamedTuple):
 
 
 CATALOGUE = {
-    "default": Recipe(Full(), Diana(), "rotated:1", "thinwire", "rotated:1", Adaptive()),
+    "default": Recipe(Full(), Diana(), "rotated:1", "thinwire", "rotated:1", QuasiNewton()),
     "gd": Recipe(Full(), Direct(), "none", _LR),
     "sgd": Recipe(Sampled(), Direct(), "none", _LR),
     "l-svrg": Recipe(LSvrg(), Direct(), "none", _LR),
@@ -81,6 +83,11 @@ CATALOGUE = {
     "marina": Recipe(Full(), Marina(), _RAND_K, "Gorbunov et al. 2021"),
 }
 
+RECIPES = CATALOGUE | {
+    "l-bfgs": Recipe(Full(), Direct(), "none", "Liu & Nocedal 1989", server=Lbfgs())
+}
+"""With the reference that savings are stated against, which takes no step and no compressor."""
+
 FOR_NETWORKS = Recipe(
     Reshuffled(),
     Diana(max_alpha=0.1),
@@ -105,7 +112,9 @@ ESTIMATORS = {
     ]
 }
 EXCHANGES = {str(recipe.exchange): recipe.exchange for recipe in CATALOGUE.values()}
-OPTIMIZERS = {str(part): part for part in (Descent(), Clipped(), Adam(), Adaptive(), Lbfgs())}
+OPTIMIZERS = {
+    str(part): part for part in (Descent(), Clipped(), Adam(), Adaptive(), Lbfgs(), QuasiNewton())
+}
 KEYWORDS = [name for name in Recipe._fields if name != "source"]
 
 
@@ -129,7 +138,7 @@ def method(name: str | None = None, **changes: Any) -> Method:
     if name is None:
         name = "diana-gd" if {"estimator", "exchange"} & set(changes) else "default"
     name = str(name).lower()
-    return _assemble(name, look_up("method", name, CATALOGUE), changes)
+    return _assemble(name, look_up("method", name, RECIPES), changes)
 
 
 def as_method(given: Method | str | None, **changes: Any) -> Method:
@@ -158,14 +167,23 @@ def takes(given: Method, option: str) -> bool:
 
 def fitted(given: Method, shape: Shape, hyperparameters: Collection[str] = ()) -> Method:
     """The method as it runs on this problem, with the `hyperparameters` that are given."""
-    return for_problem(given, shape).fitted(shape, hyperparameters)
+    found = for_problem(given, shape).fitted(shape, hyperparameters)
+    if isinstance(found.compressor, Auto) and is_underdetermined(shape):
+        exact = as_method(given, compressor="none", downlink="none", preconditioned=False)
+        note = "sent float32, as there are fewer rows than columns and next to no penalty"
+        return replace(exact.fitted(shape, hyperparameters), notes=(note,))
+    return found
 
 
 def for_problem(given: Method, shape: Shape) -> Method:
-    """For a network, `default` names another recipe."""
+    """What `default` means depends on the kind of problem."""
     changes = dict(given.given)
-    if shape.is_network and changes.pop("name", None) == "default":
+    if changes.pop("name", None) != "default":
+        return given
+    if shape.is_network:
         return _assemble("default", FOR_NETWORKS, changes)
+    if shape.linear is None and "server" not in changes:
+        return as_method(given, server=Adaptive())
     return given
 
 

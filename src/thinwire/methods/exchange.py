@@ -64,6 +64,8 @@ class Exchange(Sender):
     """By default alpha is this or 1/(1 + ω), whichever is less."""
     needs_unbiased = True
     """Whether a biased compressor is refused."""
+    takes_turns = False
+    """Whether, under partial participation, the server waits until all have had their turn."""
 
     def hyperparameters(self) -> Mapping[str, float | Hyperparameter]:
         alpha = Hyperparameter(
@@ -119,7 +121,8 @@ class LossReport(Report):
     def client_state(self, plan: Plan) -> dict[str, int]:
         return {"loss": 1}
 
-    server_state = client_state
+    def server_state(self, plan: Plan) -> dict[str, int]:
+        return self.client_state(plan)
 
     def payloads(self, round: Round) -> Codec:
         return round.codec("loss", 1, FLOAT32)

@@ -67,7 +67,9 @@ class Method:
 
     def announcers(self, round: Round) -> Mapping[str, Part]:
         """The parts whose payloads come down."""
-        return self.senders(round) if round.number == SETUP else self._announcers
+        if round.number == SETUP:
+            return self.senders(round)
+        return self._announcers if round.is_last_turn else {}
 
     @cached_property
     def hyperparameters(self) -> dict[str, Hyperparameter]:
@@ -172,7 +174,8 @@ class Method:
             shape.kind,
             whole_number("The seed", seed, least=0),
             batches=self.estimator.batches(sizes),
-            rounds_per_epoch=self.estimator.rounds_per_epoch(sizes),
+            rounds_per_epoch=self.rounds_per_epoch(sizes),
+            turns=self._turns(len(shape.sizes)),
             rounds=rounds,
             schedule=self.schedule.fitted(shape),
             participation=self.cohort_size(len(shape.sizes)),
@@ -181,6 +184,9 @@ class Method:
             sparsifier=self._sparsifier(shape.dimension),
         )
 
+    def rounds_per_epoch(self, sizes: Array) -> int:
+        return self.estimator.rounds_per_epoch(sizes) * self._turns(len(sizes))
+
     def cohort_size(self, clients: int) -> int | None:
         """How many take part in a round, if not all."""
         size = clients if self.participation is None else self.participation.of(clients)
@@ -188,8 +194,12 @@ class Method:
             raise InputError(f"{size:,} clients cannot take part: there are only {clients:,}.")
         return size if size < clients else None
 
+    def _turns(self, clients: int) -> int:
+        size = self.cohort_size(clients) if self.exchange.takes_turns else None
+        return -(-clients // size) if size else 1
+
     def _check_absence(self, sender: Sender, kind: str) -> None:
-        if self.participation is not None and not sender.allows_absence:
+        if self.participation and not (sender.allows_absence or self.exchange.takes_turns):
             raise InputError(
                 f"The {sender} {kind} needs every client in every round, so it takes no "
                 "participation. DIANA and EF21 do."

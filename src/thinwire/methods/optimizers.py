@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _BLOW_UP = 1e6
 """A lane has diverged once its loss is this many times its first loss (or 1), or not finite."""
 _TOLERANCE = 1e-4
-"""It has converged once ‖∇f‖ is this share of its first value."""
+"""It is worth examining once ‖∇f‖ is this share of its first value."""
 
 
 def _step_candidates(method: "Method", shape: Shape) -> list[float]:
@@ -60,7 +60,10 @@ class Optimizer(Part, ABC):
     def endings(
         self, state: State, now: Mapping[str, Array], first: Mapping[str, float]
     ) -> dict[str, Array]:
-        """For each status, the lanes that have it, from the latest and the first measurements."""
+        """For each status, the lanes that have it, from the latest and the first measurements.
+
+        `converged` is only a claim: the run goes on unless a bound on its error confirms it.
+        """
         found = {"diverged": ~(now["loss"] <= _BLOW_UP * max(abs(first["loss"]), 1.0))}
         if "grad_norm" in now:
             found["converged"] = now["grad_norm"] <= _TOLERANCE * first["grad_norm"]

@@ -65,6 +65,8 @@ class Plan:
     schedule: Callable[["Round"], float | Array] | None = None
     participation: int | None = None
     """How many clients take part in a round, if not all."""
+    turns: int = 1
+    """If the clients take turns, how many rounds it takes to hear from all."""
     floats: Compressor = FLOAT32
     """The form of a vector that is broadcast in full."""
     linear: LinearModel | None = None
@@ -79,6 +81,10 @@ class Plan:
         """The clients that take part in a round, ascending: a uniform draw that all can repeat."""
         if self.participation is None or round == SETUP:
             return self.everyone
+        if self.turns > 1:
+            cycle, turn = divmod(round, self.turns)
+            order = Draws(self.seed, "participation", cycle, self.everyone).keys().argsort()
+            return np.sort(order[turn * self.participation :][: self.participation])
         draws = Draws(self.seed, "participation", round)
         return draws.subsets(len(self.weights), self.participation)[0].astype(np.int64)
 
@@ -108,6 +114,10 @@ class Round:
         plan = self.plan
         return plan.lanes.step if plan.schedule is None else plan.schedule(self) * plan.lanes.step
 
+    @property
+    def is_last_turn(self) -> bool:
+        return (self.number + 1) % self.plan.turns == 0
+
     def of(self, clients: Array) -> "Round":
         """The same round, as other clients see it."""
         return Round(self.plan, self.number, clients, self.shared)
@@ -115,7 +125,9 @@ class Round:
     def for_all(self, total: Array) -> Array:
         """From a sum over the round's participants, an unbiased estimate of that over all."""
         plan = self.plan
-        return total * (len(plan.weights) / plan.participation) if plan.participation else total
+        if plan.participation is None or plan.turns > 1:
+            return total
+        return total * (len(plan.weights) / plan.participation)
 
     def codec(
         self, purpose: str, size: int | None = None, compressor: str | Compressor | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from thinwire.arrays import Array, State, empty
-from thinwire.compressors.base import Codec, Codecs, Message, Payload
+from thinwire.compressors.base import Codec, Codecs, Message
 from thinwire.compressors.quantisers import BFloat16
 from thinwire.jit import summing_kernel
 from thinwire.methods.cohort import Cohort
@@ -14,7 +14,7 @@ from thinwire.methods.exchange import Report
 from thinwire.methods.plan import Plan, Round
 from thinwire.problems.linear.problem import LinearProblem
 
-_MEAN_LENGTH = 0.5
+MEAN_LENGTH = 0.5
 """What the mean row is shrunk to: about the deviation of a 0/1 column."""
 
 
@@ -30,6 +30,10 @@ class Preconditioner(Report):
 
     def from_model(self, gradient: Array, shared: State) -> Array:
         """The gradient in z, given that in x."""
+        return gradient
+
+    def model_gradient(self, gradient: Array, shared: State) -> Array:
+        """The inverse of `from_model`, for one vector."""
         return gradient
 
     def payloads(self, round: Round) -> Any:
@@ -49,8 +53,6 @@ class ColumnScaling(Preconditioner):
     """
 
     width: int
-    ridge: float
-    """The mean square at which a column curves the loss as much as the penalty does."""
     name = "column scaling"
 
     def server_state(self, plan: Plan) -> dict[str, int]:
@@ -59,15 +61,15 @@ class ColumnScaling(Preconditioner):
     def shared_state(self, plan: Plan) -> dict[str, int]:
         return {"scale": self.width, "u": self.width}
 
-    def payloads(self, round: Round) -> Codec:
+    def payloads(self, round: Round) -> Any:
         return round.codec("columns", 2 * self.width, BFloat16())
 
-    def propose(self, state: State, cohort: Cohort, x: Array, round: Round) -> Payload:
+    def propose(self, state: State, cohort: Cohort, x: Array, round: Round) -> Any:
         assert isinstance(cohort.problem, LinearProblem)
         columns = cohort.problem.column_summaries[cohort.clients].reshape(1, -1, 2 * self.width)
         return self.compress(columns.repeat(len(x), axis=0), round)
 
-    def collect(self, state: State, sent: Payload, mean: Array, round: Round) -> None:
+    def collect(self, state: State, sent: Any, mean: Array, round: Round) -> None:
         super().collect(state, sent, mean, round)
         state["columns"] = np.maximum(state["columns"], sent.decode().max(axis=1, keepdims=True))
 
@@ -81,11 +83,12 @@ class ColumnScaling(Preconditioner):
         return Message(columns=self.broadcasts(round)["columns"].encode(state["columns"]))
 
     def receive(self, sent: Message, round: Round) -> None:
+        assert round.plan.linear is not None
         mean, magnitude = sent["columns"].decode()[0].reshape(2, -1)
-        scale = (np.where(magnitude > 0, magnitude, 1) ** 2 + self.ridge) ** -0.5
-        length = max(float(np.linalg.norm(scale * mean)), _MEAN_LENGTH)
+        scale = (np.where(magnitude > 0, magnitude, 1) ** 2 + round.plan.linear.ridges) ** -0.5
+        length = max(float(np.linalg.norm(scale * mean)), MEAN_LENGTH)
         round.shared["scale"][...] = scale
-        round.shared["u"][...] = scale * mean / length * np.sqrt(1 - _MEAN_LENGTH / length)
+        round.shared["u"][...] = scale * mean / length * np.sqrt(1 - MEAN_LENGTH / length)
 
     def to_model(self, z: Array, shared: State) -> Array:
         scale, u = shared["scale"][0, 0], shared["u"][0, 0]
@@ -94,6 +97,10 @@ class ColumnScaling(Preconditioner):
     def from_model(self, gradient: Array, shared: State) -> Array:
         scale, u = shared["scale"][0, 0], shared["u"][0, 0]
         return _times(gradient, scale, scale * u, u)
+
+    def model_gradient(self, gradient: Array, shared: State) -> Array:
+        rows, u = gradient.reshape(-1, self.width), shared["u"][0, 0]
+        return ((rows + np.outer(rows @ u, u) / (1 - u @ u)) / shared["scale"][0]).ravel()
 
 
 def _times(vectors: Array, scale: Array, along: Array, away: Array) -> Array:

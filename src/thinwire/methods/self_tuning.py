@@ -17,7 +17,25 @@ from thinwire.methods.preconditioners import ColumnScaling, Preconditioner
 from thinwire.problems.base import Shape
 
 TOLERANCE = 1e-6
-"""A run has settled once the loss stays within this share of itself, or of its fall if less."""
+"""A run is worth examining once the loss stays within this share of itself, or of its fall."""
+_NO_NUMBERS = "no step and no momentum to be given"
+
+
+def unmet_needs(method: Method, given: Collection[str]) -> list[str]:
+    """What stands in the way of steering by the loss."""
+    unmet = {
+        _NO_NUMBERS: "step" in given or "momentum" in given,
+        "full gradients": not method.estimator.is_exact,
+        "every client in every round": method.participation is not None,
+        "no schedule": not isinstance(method.schedule, Constant),
+        "no weight decay": method.weight_decay > 0,
+    }
+    return [need for need, is_unmet in unmet.items() if is_unmet]
+
+
+def check_has_loss(server: Optimizer, shape: Shape) -> None:
+    if shape.is_network:
+        raise InputError(f"The {server} server step needs an exact loss, which a network lacks.")
 
 
 @dataclass(frozen=True)
@@ -37,29 +55,20 @@ class SelfTuning(Optimizer):
         return {}
 
     def fitted(self, method: Method, given: Collection[str]) -> Method:
-        has_numbers = "step" in given or "momentum" in given
-        unmet = {
-            "no step and no momentum to be given": has_numbers,
-            "full gradients": not method.estimator.is_exact,
-            "every client in every round": method.participation is not None,
-            "no schedule": not isinstance(method.schedule, Constant),
-            "no weight decay": method.weight_decay > 0,
-            '`compressor="none"`': self.needs_exact_gradients and not method.compressor.lossless,
-        }
-        needs = " and ".join(need for need, is_unmet in unmet.items() if is_unmet)
+        needs = unmet_needs(method, given)
+        if self.needs_exact_gradients and not method.compressor.lossless:
+            needs.append('`compressor="none"`')
         if not needs:
             return method
+        words = " and ".join(needs)
         if self.stand_in is None:
-            raise InputError(f"The {self} server step needs {needs}.")
-        note = f"descent with momentum replaced the {self} server step, which needs {needs}"
-        return replace(method, server=self.stand_in, notes=() if has_numbers else (note,))
+            raise InputError(f"The {self} server step needs {words}.")
+        note = f"descent with momentum replaced the {self} server step, which needs {words}"
+        return replace(method, server=self.stand_in, notes=() if _NO_NUMBERS in needs else (note,))
 
     def preconditioner(self, shape: Shape) -> Preconditioner:
-        if shape.is_network:
-            raise InputError(f"The {self} server step needs an exact loss, which a network lacks.")
-        if shape.linear is None:
-            return Preconditioner()
-        return ColumnScaling(shape.linear.width, shape.linear.ridge)
+        check_has_loss(self, shape)
+        return Preconditioner() if shape.linear is None else ColumnScaling(shape.linear.width)
 
     def standing(self, state: State) -> dict[str, Array]:
         return {"step": state["step"].ravel()}
@@ -68,14 +77,16 @@ class SelfTuning(Optimizer):
         self, state: State, now: Mapping[str, Array], first: Mapping[str, float]
     ) -> dict[str, Array]:
         """It finds its way back from any finite loss."""
-        return {"diverged": ~np.isfinite(now["loss"]), "converged": state["settled"].ravel() > 0}
+        settled, idle, count = (state[name].ravel() for name in ("settled", "idle", "count"))
+        stalled = idle >= np.maximum(count / 2, 8 * self.patience)
+        return {"diverged": ~np.isfinite(now["loss"]), "converged": settled > 0, "stalled": stalled}
 
     def restart(self, state: State) -> None:
         for array in state.values():
             array[...] = 0
 
     def server_state(self, plan: Plan) -> dict[str, int]:
-        numbers = ["count", "step", "first", "least", "low", "high", "settled"]
+        numbers = ["count", "step", "first", "least", "low", "high", "settled", "idle"]
         return {"best": plan.dimension} | dict.fromkeys(numbers, 1)
 
     def advance(self, state: State, x: Array, g: Array, round: Round) -> Array:
@@ -91,6 +102,8 @@ class SelfTuning(Optimizer):
             state["step"] = _ratio(way, slope, otherwise=1)
         moved = self._move(state, x, y, g, loss, first=not count)
         state["best"] = np.where(loss <= state["least"], y, state["best"])
+        gained = loss < state["least"] - 1e-14 * abs(loss)
+        state["idle"] = np.where(gained, 0, state["idle"] + 1)
         state["least"] = np.fmin(state["least"], loss)
         self._watch(state, loss, count + 1)
         return moved
@@ -107,6 +120,7 @@ class SelfTuning(Optimizer):
             np.maximum(state["high"], loss),
         )
         if count % max(self.patience, 1 << count.bit_length() >> 4):
+            state["settled"] = np.zeros_like(loss)
             return
         fall = state["first"] - state["least"]
         scale = np.minimum(abs(loss), fall) + 1e-4 * fall + 1e-6 * abs(loss)

@@ -100,9 +100,9 @@ class LinearModel(NamedTuple):
     width: int
 
     @property
-    def ridge(self) -> float:
-        """The mean square at which a column curves the loss as much as the penalty does."""
-        return 2 * self.penalty.strength / self.loss.curvature_bound
+    def ridges(self) -> Array:
+        """For each column, the mean square at which it curves the loss as the penalty does."""
+        return self.penalty.curvature(np.zeros(self.width)) / self.loss.curvature_bound
 
 
 class Shape:

@@ -11,7 +11,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Loss(ABC):
     """The largest eigenvalue that the Hessian in the scores can have."""
     squared_slope_bound = math.nan
     """Of the gradient in the scores, if it has one."""
+    has_classes = True
 
     @abstractmethod
     def totals(self, scores: Array, targets: Array, weights: Array, bounds: Array) -> Array:
@@ -83,6 +84,7 @@ class Squared(Loss):
     """½(z − y)²."""
 
     curvature_bound = 1.0
+    has_classes = False
 
     def totals(self, scores: Array, targets: Array, weights: Array, bounds: Array) -> Array:
         error = scores[:, 0]
@@ -178,37 +180,60 @@ def sum_log1p(values: Array) -> float:
 
 
 @dataclass(frozen=True)
-class L2:
+class Penalty(ABC):
+    strength: float
+    free_every: int = 0
+    """If not 0, the last of every so many weights is an intercept that it leaves alone."""
+    convex: ClassVar[bool]
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__.lower()} {self.strength:.4g}"
+
+    def penalised(self, x: Array) -> Array:
+        """x with zeros for what is free."""
+        if not self.free_every:
+            return x
+        x = x.copy()
+        x[..., self.free_every - 1 :: self.free_every] = 0
+        return x
+
+    @abstractmethod
+    def value(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def gradient(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def curvature(self, x: Array) -> Array:
+        """The diagonal of its Hessian."""
+
+
+class L2(Penalty):
     """λ‖x‖²."""
 
-    strength: float
-    convex: ClassVar[bool] = True
-
-    def __str__(self) -> str:
-        return f"l2 {self.strength:.4g}"
+    convex = True
 
     def value(self, x: Array) -> Array:
-        return self.strength * np.vecdot(x, x)
+        return self.strength * np.vecdot(self.penalised(x), x)
 
     def gradient(self, x: Array) -> Array:
-        return 2 * self.strength * x
+        return 2 * self.strength * self.penalised(x)
+
+    def curvature(self, x: Array) -> Array:
+        return self.gradient(np.ones_like(x))
 
 
-@dataclass(frozen=True)
-class Nonconvex:
+class Nonconvex(Penalty):
     """λ·Σ x_i²/(1 + x_i²), a smooth count of the weights that are far from zero."""
 
-    strength: float
-    convex: ClassVar[bool] = False
-
-    def __str__(self) -> str:
-        return f"nonconvex {self.strength:.4g}"
+    convex = False
 
     def value(self, x: Array) -> Array:
+        x = self.penalised(x)
         return self.strength * (x * x / (1 + x * x)).sum(axis=-1)
 
     def gradient(self, x: Array) -> Array:
-        return 2 * self.strength * x / (1 + x * x) ** 2
+        return 2 * self.strength * self.penalised(x) / (1 + x * x) ** 2
 
-
-Penalty: TypeAlias = L2 | Nonconvex
+    def curvature(self, x: Array) -> Array:
+        return self.penalised(2 * self.strength * (1 - 3 * x * x) / (1 + x * x) ** 3)

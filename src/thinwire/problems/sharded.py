@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from thinwire.arrays import Array
-from thinwire.problems.base import Evaluator, Optimum, Problem, pooled_scores
+from thinwire.problems.base import Convexity, Evaluator, Optimum, Problem, pooled_scores
+from thinwire.problems.evidence import QUESTIONS, Ask
 from thinwire.problems.linear.problem import LinearProblem
 from thinwire.problems.linear.solvers import largest_of, minimise
 from thinwire.ranks import Ranks
@@ -99,6 +100,21 @@ class Sharded(Evaluator):
             solve, self.dimension, local.loss, local.gradient, move_to, lambda v: hessian[0](v)
         )
         return Optimum(np.array(x), least)
+
+    def answering(self, examine: Callable[[Ask], Any]) -> Any:
+        """What `examine` makes, on rank 0, of all ranks' answers to its questions."""
+
+        def solve(*functions: Callable[[Array], Array]) -> Any:
+            by_name = dict(zip(QUESTIONS, functions, strict=True))
+            return examine(lambda question, x: by_name[question](x))
+
+        answers = [partial(answer, self.local) for answer in QUESTIONS.values()]
+        return self._lead(solve, self.dimension, *answers)
+
+    @cached_property
+    def convexity(self) -> Convexity:
+        """What is declared holds for all ranks. A linear problem's is measured on its own rows."""
+        return Convexity() if self.linear else self.local.convexity
 
     def _mean(self, own: Array) -> Array:
         return self.ranks.total(self._weight * own)

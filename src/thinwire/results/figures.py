@@ -13,6 +13,7 @@ from matplotlib.ticker import EngFormatter, NullFormatter
 
 from thinwire.arrays import Array
 from thinwire.errors import look_up
+from thinwire.results.link import USUAL, Link
 
 if TYPE_CHECKING:
     from thinwire.results.result import Result
@@ -21,7 +22,12 @@ Groups: TypeAlias = Mapping[str, Sequence["Result"]]
 """For each curve its runs, one a seed, with the median run in the middle."""
 
 SIZE = (4.4, 3.2)
-CLOCKS = {"bytes": "Bytes per client, up and down", "rounds": "Rounds", "epochs": "Epochs"}
+CLOCKS = {
+    "bytes": "Bytes per client, up and down",
+    "time": "Time on the link",
+    "rounds": "Rounds",
+    "epochs": "Epochs",
+}
 METRICS = {
     "gap": "f − f*",
     "loss": "Loss",
@@ -49,13 +55,13 @@ def metrics_of(groups: Groups) -> list[str]:
     return [shared[0], *(metric for metric in shared if metric == "grad_norm"), *scores[:1]]
 
 
-def curves(figure: Figure, groups: Groups, metric: str, clock: str) -> None:
+def curves(figure: Figure, groups: Groups, metric: str, clock: str, link: Link = USUAL) -> None:
     axes = _axes(figure, look_up("axis", clock, CLOCKS), look_up("metric", metric, METRICS))
-    ends = [_clock(runs[0], clock)[-1] for runs in groups.values()]
+    ends = [_clock(runs[0], clock, link)[-1] for runs in groups.values()]
     spread_out = max(ends) > 8 * min(ends) > 0
     seen = []
     for index, (label, runs) in enumerate(groups.items()):
-        lines = [_line(run, metric, clock, spread_out) for run in runs]
+        lines = [_line(run, metric, clock, link, spread_out) for run in runs]
         x, y = lines[len(lines) // 2]
         dashes = ["-", "--", "-."][index // len(COLOURS) % 3]
         axes.plot(x, y, dashes, color=colour(index), linewidth=1.4, label=label)
@@ -66,7 +72,7 @@ def curves(figure: Figure, groups: Groups, metric: str, clock: str) -> None:
                 x, np.min(band, 0), np.max(band, 0), color=colour(index), alpha=0.2, lw=0
             )
         if f"{metric}_bound" in runs[0].trace:
-            bound = _line(runs[0], f"{metric}_bound", clock, spread_out)
+            bound = _line(runs[0], f"{metric}_bound", clock, link, spread_out)
             axes.plot(*bound, ":", color=colour(index), linewidth=1.2, label=f"{label}, bound")
     values = np.concatenate(seen)
     if not metric.startswith(("test", "train")) and (values > 0).any():
@@ -76,7 +82,9 @@ def curves(figure: Figure, groups: Groups, metric: str, clock: str) -> None:
         axes.set_ylim(bottom=max(axes.get_ylim()[0], -0.1))
     if spread_out:
         axes.set_xscale("log")
-    axes.xaxis.set_major_formatter(EngFormatter("B" if clock == "bytes" else "", sep=" "))
+    axes.xaxis.set_major_formatter(
+        EngFormatter({"bytes": "B", "time": "s"}.get(clock, ""), sep=" ")
+    )
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
@@ -129,12 +137,15 @@ def _axes(figure: Figure, x: str, y: str) -> Axes:
     return axes
 
 
-def _clock(run: "Result", clock: str) -> Array:
-    return run.trace["bytes_up"] + run.trace["bytes_down"] if clock == "bytes" else run.trace[clock]
+def _clock(run: "Result", clock: str, link: Link) -> Array:
+    sent = run.trace["bytes_up"] + run.trace["bytes_down"]
+    return {**run.trace, "bytes": sent, "time": link.seconds(run.trace["rounds"], sent)}[clock]
 
 
-def _line(run: "Result", metric: str, clock: str, logarithmic: bool) -> tuple[Array, Array]:
-    x, y = _clock(run, clock), look_up("metric", metric, run.trace)
+def _line(
+    run: "Result", metric: str, clock: str, link: Link, logarithmic: bool
+) -> tuple[Array, Array]:
+    x, y = _clock(run, clock, link), look_up("metric", metric, run.trace)
     known = np.flatnonzero(np.isfinite(y) & (abs(y) < 1e100) & ((x > 0) | (not logarithmic)))
     if len(known) > _POINTS:
         spacing = np.geomspace if logarithmic else np.linspace

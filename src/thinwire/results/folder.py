@@ -99,7 +99,7 @@ def open_run(folder: Folder) -> Result:
     with storage.reading(path / HISTORY):
         trace = _read_history(path / HISTORY)
     with storage.reading(path / RECORD):
-        summary = record["summary"]
+        summary = {name: own for name, own in record["summary"].items() if name != "link_seconds"}
         return Result(
             **(summary_from_1(summary) if record["format"] == 1 else summary),
             x=x,

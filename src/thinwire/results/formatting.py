@@ -1,13 +1,15 @@
 """Results in words and tables, ranked, with the time that each would take on a given link."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from thinwire.amounts import count, size
-from thinwire.errors import InputError, positive_number
+from thinwire.results.link import USUAL, Link
 from thinwire.results.result import NUMBERS, PARTS, Result, Sweep, labelled, median, rank
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     **{part: (part.title(), str) for part in PARTS},
@@ -29,8 +31,9 @@ FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "bytes_up": ("Up", size),
     "bytes_down": ("Down", size),
     "bytes_tuning": ("Tuning", size),
+    "link_seconds": ("Time", "{:,.2f} s".format),
 }
-_ENDINGS = {"budget": "stopped at the budget"}
+_ENDINGS = {"budget": "stopped at the budget", "no-optimum": "found that no optimum exists"}
 _MOST_SITES = 30
 
 
@@ -53,7 +56,7 @@ def summary_lines(result: Result, out: object) -> list[tuple[str, str]]:
     return [*about_the_problem(result), *about_the_run(result), ("Saved", str(out or ""))]
 
 
-def about_the_run(result: Result) -> list[tuple[str, str]]:
+def about_the_run(result: Result, link: Link = USUAL) -> list[tuple[str, str]]:
     ending = (
         f"{_ENDINGS.get(result.status, result.status)} after {count(result.rounds, 'round')} "
         f"({count(result.epochs, 'epoch')}) in {result.seconds:.2f} s"
@@ -63,6 +66,7 @@ def about_the_run(result: Result) -> list[tuple[str, str]]:
         ("Method", result.about.facts.get("Method", result.method)),
         ("Settings", listed(result, NUMBERS) + rule),
         ("Result", ending),
+        ("Warning", result.remedy or ""),
         ("Objective", listed(result, ["loss", "gap", "grad_norm"])),
         ("Accuracy", listed(result, ["train_accuracy", "test_accuracy"])),
         ("Fit", listed(result, ["train_r2", "test_r2"])),
@@ -71,6 +75,7 @@ def about_the_run(result: Result) -> list[tuple[str, str]]:
         (_, rows), (name, score) = scores.items()
         lines.append(("Site", f"{site}: {cell(name, score)} on {count(rows or 0, 'held-out row')}"))
     lines.append(("Sent", _traffic(result)))
+    lines.append(("Link", f"{link.seconds(result.rounds, result.bytes_total):,.2f} s at {link}"))
     if result.bytes_tuning:
         lines.append(("Search", f"{size(result.bytes_tuning)} more per client to find the step"))
     if result.status == "budget" and result.trace["loss"][-1] > result.trace["loss"][0]:
@@ -86,49 +91,10 @@ def _traffic(result: Result) -> str:
     return f"{sent}: {saving:.1f}× less than float32's {size(result.bytes_float32)} in all"
 
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_RATES = {"": 1e6} | {
-    f"{prefix}{unit}": power * bits
-    for prefix, power in zip(["", *"kKmMgG"], [1, 1e3, 1e3, 1e6, 1e6, 1e9, 1e9], strict=True)
-    for unit, bits in [("bit", 1), ("bit/s", 1), ("bps", 1), ("b/s", 1), ("B/s", 8)]
-}
-_DELAYS = {"": 1e-3, "ms": 1e-3, "s": 1.0, "us": 1e-6}
-
-
-@dataclass(frozen=True)
-class Link:
-    """Each client's own link. Bare numbers are Mbit/s and ms; the latency is a round trip's."""
-
-    bandwidth: float | str = "1Mbit"
-    latency: float | str = "20ms"
-
-    def __post_init__(self) -> None:
-        positive_number("The bandwidth", self.bits_a_second)
-        positive_number("The latency", self.delay, or_zero=True)
-
-    def __str__(self) -> str:
-        return f"{self.bits_a_second / 1e6:g} Mbit/s and {self.delay * 1e3:g} ms a round trip"
-
-    @property
-    def bits_a_second(self) -> float:
-        return _quantity(self.bandwidth, _RATES, "The bandwidth must be like 10Mbit or 50kB/s")
-
-    @property
-    def delay(self) -> float:
-        return _quantity(self.latency, _DELAYS, "The latency must be like 20ms or 1s")
-
-    def seconds(self, run: Result) -> float:
-        """Spent on the wire. Computing is left out."""
-        return run.rounds * self.delay + 8 * run.bytes_total / self.bits_a_second
-
-
 @dataclass(frozen=True)
 class Comparison(Sweep):
     """`runs` holds every seed's. Tables have each method's median run, best first."""
 
-    link: Link = field(default_factory=Link)
     target: float | None = None
 
     @property
@@ -141,8 +107,7 @@ class Comparison(Sweep):
         return pd.DataFrame(self.summary()["runs"], index=list(self.groups))
 
     def summary(self) -> dict[str, Any]:
-        runs = map(median, self.groups.values())
-        rows = [run.summary() | {"link_seconds": self.link.seconds(run)} for run in runs]
+        rows = [median(group).summary(self.link) for group in self.groups.values()]
         return {"runs": rows, "best": rows[0], "target": self.target}
 
 
@@ -164,12 +129,5 @@ def table_cells(groups: Mapping[str, Sequence[Result]], link: Link) -> list[list
     for label, run in runs.items():
         cells = {name: cell(name, getattr(run, name)) for name in names}
         cells["step"] = f"{run.step:.3g}" if "step" in run.hyperparameters else "own"
-        rows.append([label, *cells.values(), f"{link.seconds(run):,.1f} s"])
+        rows.append([label, *cells.values(), f"{link.seconds(run.rounds, run.bytes_total):,.2f} s"])
     return rows
-
-
-def _quantity(given: float | str, units: Mapping[str, float], rule: str) -> float:
-    found = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d+)?) *(.*)", str(given).strip())
-    if not found or found[2] not in units:
-        raise InputError(f"{rule}, not {given!r}.")
-    return float(found[1]) * units[found[2]]

@@ -14,7 +14,8 @@ from thinwire.errors import InputError
 from thinwire.problems.linear.predictor import Predictor
 from thinwire.results import formatting, storage
 from thinwire.results.folder import REPORT, Folder, open_runs
-from thinwire.results.formatting import Link, ranked, table_cells
+from thinwire.results.formatting import ranked, table_cells
+from thinwire.results.link import USUAL, Link
 from thinwire.results.result import Result, Sweep, labelled
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def report(
 def write_report(
     out: Path,
     groups: Mapping[str, Sequence[Result]],
-    link: Link = Link(),  # noqa: B008
+    link: Link = USUAL,
     *,
     title: str | None = None,
     findings: Sequence[str] = (),
@@ -59,10 +60,12 @@ def write_report(
     first, alone = next(iter(groups.values()))[0], len(groups) == 1
     pictures: dict[str, list[dict[str, str]]] = {}
     with figures.for_print():
-        for section, name, draw in _figures(groups):
+        for section, name, draw in _figures(groups, link):
             picture = _picture(draw, out / "figures" / name if printable else None)
             pictures.setdefault(section, []).append(picture)
-    facts = formatting.about_the_problem(first) + (formatting.about_the_run(first) if alone else [])
+    facts = formatting.about_the_problem(first) + (
+        formatting.about_the_run(first, link) if alone else []
+    )
     mix = dict(islice(first.about.label_mix.items(), _MOST_ROWS))
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     page = Environment(autoescape=True, trim_blocks=True).from_string(template)
@@ -85,13 +88,13 @@ def write_report(
 
 
 def _figures(
-    groups: Mapping[str, Sequence[Result]],
+    groups: Mapping[str, Sequence[Result]], link: Link
 ) -> Iterator[tuple[str, str, Callable[["Figure"], None]]]:
     from thinwire.results import figures
 
     for metric in figures.metrics_of(groups):
         for clock in figures.CLOCKS:
-            draw = partial(figures.curves, groups=groups, metric=metric, clock=clock)
+            draw = partial(figures.curves, groups=groups, metric=metric, clock=clock, link=link)
             yield figures.METRICS[metric], f"{metric}-{clock}", draw
     if any(run.trials for runs in groups.values() for run in runs):
         yield "Sensitivity to the step", "sensitivity", partial(figures.sensitivity, groups=groups)

@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from thinwire.arrays import Array
+from thinwire.results.link import USUAL, Link
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-Status: TypeAlias = Literal["converged", "budget", "diverged", "dropped"]
+Status: TypeAlias = Literal["converged", "no-optimum", "stalled", "budget", "diverged", "dropped"]
 """Only the trials of a search are ever dropped."""
 
 PARTS = ("method", "compressor", "downlink", "server", "schedule", "options")
@@ -45,6 +46,8 @@ class Result:
     """One run's model, figures and history. Bytes are the whole run's, as means over clients."""
 
     status: Status
+    remedy: str | None = None
+    """If a run was to go on until it converged and did not: why, and what to do."""
     method: str
     compressor: str
     downlink: str
@@ -93,6 +96,11 @@ class Result:
     def bytes_total(self) -> float:
         return self.bytes_up + self.bytes_down
 
+    @property
+    def link_seconds(self) -> float:
+        """The time that its rounds and bytes take at 1 Mbit/s and 20 ms a round trip."""
+        return float(USUAL.seconds(self.rounds, self.bytes_total))
+
     @cached_property
     def history(self) -> "pd.DataFrame":
         """One row an epoch, thinned on long runs. A metric that was not read there is NaN."""
@@ -101,12 +109,13 @@ class Result:
         return pd.DataFrame(self.trace)
 
     def plot(self, y: str | None = None, x: str = "bytes") -> "Figure":
-        """A column of the history, by default the gap or loss, against bytes, rounds or epochs."""
+        """A column of the history, by default the gap or loss, by bytes, time, rounds or epochs."""
         return Sweep([self]).plot(y, x)
 
-    def summary(self) -> dict[str, Any]:
-        """The scalar fields, ready for JSON."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
+    def summary(self, link: Link = USUAL) -> dict[str, Any]:
+        """The scalar fields and the time on a link, ready for JSON."""
+        scalars = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
+        return scalars | {"link_seconds": link.seconds(self.rounds, self.bytes_total)}
 
 
 def rank(result: Result) -> tuple[int, float, float]:
@@ -169,6 +178,7 @@ class Sweep:
     """Many runs on one problem."""
 
     runs: list[Result]
+    link: Link = USUAL
 
     @property
     def best(self) -> Result:
@@ -183,7 +193,7 @@ class Sweep:
 
         figure = pyplot.figure(figsize=figures.SIZE, layout="constrained")
         groups = labelled(self.runs)
-        figures.curves(figure, groups, y or figures.metrics_of(groups)[0], x)
+        figures.curves(figure, groups, y or figures.metrics_of(groups)[0], x, self.link)
         return figures.with_legend(figure)
 
     def table(self) -> "pd.DataFrame":

@@ -1,6 +1,7 @@
 """Certificates: which theorems cover a combination of parts, and what they prove on a problem."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -32,6 +33,7 @@ from thinwire.theory.constants import (
 MODES = ("convex", "pl", "nonconvex")
 _ALWAYS = ("the compressor has its declared mean and variance", "rounding is negligible")
 _SLACK = 1 + 1e-9
+_PENALISE = "`penalise_intercept=True` makes the objective strongly convex"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,8 @@ class Certificate:
     certified: bool = False
     reason: str | None = None
     """Why not."""
+    note: str | None = None
+    """What would allow a stronger theorem."""
     theorem: str | None = None
     assumptions: tuple[str, ...] = ()
     metric: str | None = None
@@ -304,7 +308,10 @@ def certify(
     try:
         theorems = _choices(case, mode, step, local_step)
     except NotProved as reason:
-        return replace(blank, reason=str(reason))
+        needs_mu = c.free_intercept and re.search("convex|PL|no pl", str(reason))
+        return replace(blank, reason=f"{reason}; {_PENALISE}" if needs_mu else str(reason))
+    if c.free_intercept and theorems[0].mode == "nonconvex" != mode:
+        blank = replace(blank, note=f"for a bound on f − f*, {_PENALISE}")
     found = [_apply(theorem, case, blank, step, local_step) for theorem in theorems]
     return min(found, key=lambda f: (f.rounds is None, f.rounds, -(f.largest_step or 0)))
 

@@ -44,6 +44,8 @@ class Constants:
     """Whether every row's loss is convex, and f is `mu`-strongly convex."""
     mu_row: float = 0.0
     """The strong convexity of every row's loss."""
+    free_intercept: bool = False
+    """Whether the penalty leaves out the intercept, and so gives no strong convexity."""
     start_gap: float = UNKNOWN
     """f(x0) − f*."""
     client_gap: float = UNKNOWN
@@ -145,6 +147,7 @@ def measure(problem: Shape, *, solve: bool = True) -> Constants:
         "L_rms": np.sqrt(problem.client_means(smoothness**2)),
         "Lmax": np.maximum.reduceat(smoothness, problem.first_rows),
         **problem.convexity._asdict(),
+        "free_intercept": problem.penalty.convex and problem.penalty.free_every > 0,
         "variance_bound": problem.variance_bound,
     }
     if problem.streaming:  # Its values at x0 and x* would be estimates.

@@ -199,7 +199,7 @@ def _rows(
 ) -> tuple[list[Any], Any, dict[str, Any]]:
     sites, schema, _ = options.agreed(sources, ranks)
     # Layers have intercepts of their own, and nothing pulls them to zero.
-    schema = replace(schema, scaling=replace(schema.scaling, intercept=False), offset=0.0)
+    schema = replace(schema, scaling=replace(schema.scaling, intercept=False))
     linear, classes = ranks.together(lambda: options.build(sites, schema)), schema.classes
 
     def tensors(data: Any) -> tuple[Tensor, Tensor]:

@@ -23,6 +23,11 @@ from thinwire.training.search import Choice
 _SPACING = 20
 """Checkpoints lie at least so many times their own duration apart."""
 _HISTORY = "history."
+_UPGRADE = (
+    " It is from a release that penalised the intercept, and whose default had the adaptive server "
+    'step: resume it with `penalise_intercept=True` and, for the default, `server="adaptive"`. If '
+    "its summary says that it centred the target, start again with `overwrite=True`."
+)
 
 
 class Terminated(KeyboardInterrupt):
@@ -64,7 +69,8 @@ class Checkpointer:
             usual |= {name: getattr(type(server), name) for name in server.options()}
             saved = folder.settings_from_1(saved, settings, usual)
         if changes := differences(saved, settings, "was {}, and is {}"):
-            raise InputError(f"{self.path} holds a different run: {changes}.")
+            upgrade = _UPGRADE if record["format"] == 1 and job.problem.linear else ""
+            raise InputError(f"{self.path} holds a different run: {changes}.{upgrade}")
         setting = {name: own for name, own in record["setting"].items() if own is not None}
         trials = tuple(Trial(*trial) for trial in record["trials"])
         return Choice(setting, record["step_rule"], record["bytes_tuning"], trials)

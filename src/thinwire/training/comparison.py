@@ -13,8 +13,9 @@ from thinwire.methods import catalogue
 from thinwire.methods.method import Method
 from thinwire.problems.base import Evaluator, as_problem
 from thinwire.results import folder
-from thinwire.results.formatting import Comparison, Link
+from thinwire.results.formatting import Comparison
 from thinwire.results.history import progress_bar
+from thinwire.results.link import Link
 from thinwire.results.report import write_report
 from thinwire.results.result import Result
 from thinwire.training.job import Job
@@ -22,7 +23,7 @@ from thinwire.training.runs import seeds_from, told_apart
 from thinwire.training.search import choice_of, choose, needs_search, search
 from thinwire.training.workers import process_count, run_tasks
 
-METHODS = ("default", "diana-rr", "diana", "qsgd", "ef21", "diana-nastya", "fedavg", "gd")
+METHODS = ("default", "l-bfgs", "diana-rr", "diana", "qsgd", "ef21", "diana-nastya", "fedavg", "gd")
 EPOCHS = 1000
 _LANES = 8
 """About how many lanes a search keeps to the end."""
@@ -46,7 +47,7 @@ def compare(
 ) -> Comparison:
     """Tune each method on the first seed, run it on all, and rank them.
 
-    If none of them is uncompressed, the default without compression joins in as a reference.
+    If none of them is uncompressed, float32 L-BFGS joins in; for a network, the float32 default.
     With no budget, each run has 1,000 epochs; with no target either, a convex problem gets one at
     about a millionth of the first gap. `out` receives every run, a report and its figures.
     """
@@ -101,8 +102,11 @@ def _entrants(methods: str | Sequence[Method | str], problem: Evaluator) -> list
     given = [catalogue.as_method(method) for method in names]
     if not given:
         raise InputError("There are no methods to compare.")
+    has_loss = not (problem.is_network or problem.streaming)
+    if not has_loss and [method.name for method in given] == list(METHODS):
+        given = [method for method in given if method.name != "l-bfgs"]
     if not any(method.compressor.lossless for method in given):
-        given.append(catalogue.method(compressor="none"))
+        given.append(catalogue.method("l-bfgs" if has_loss else None, compressor="none"))
     settled = told_apart([catalogue.fitted(method, problem) for method in given])
     return list({str(method.spec()): method for method in settled}.values())
 

@@ -46,7 +46,7 @@ class Job:
 
     @property
     def rounds_per_epoch(self) -> int:
-        return self.method.estimator.rounds_per_epoch(self.problem.sizes)
+        return self.method.rounds_per_epoch(self.problem.sizes)
 
     @property
     def last_round(self) -> int:
@@ -144,7 +144,8 @@ def free_bytes() -> int:
 def lanes_that_fit(shape: Shape, method: Method, plan: Plan, ranks: int = 1) -> int:
     """At least one, or else an error that gives the size and a cheaper choice."""
     floats, working = Counter[str](), _WORKING_VECTORS * plan.dimension
-    sides, free = [declared(method.parts, "server_state", plan)], free_bytes()
+    sides = [declared(method.parts, kind, plan) for kind in ("server_state", "shared_state")]
+    free = free_bytes()
     if (local := shape.local) is not None:
         sides.append(LocalClients.shapes(method, plan, local, -(-len(shape.sizes) // ranks)))
         largest, free = int(local.sizes.max()), local.free_device_bytes() or free

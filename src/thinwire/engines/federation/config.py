@@ -44,7 +44,7 @@ class FederationConfig:
             raise InputError(f"A federation takes no `{unfit[0]}`.")
         settled = self.method.server.fitted(self.method, self.setting)
         settled.check(self.setting)
-        if not settled.exchange.allows_absence:
+        if not (settled.exchange.allows_absence or settled.exchange.takes_turns):
             raise InputError(
                 f"{settled.name} cannot do without a client, so it is unfit for a federation."
             )
@@ -72,11 +72,8 @@ class FederationConfig:
 
     @cached_property
     def method(self) -> Method:
-        """Rounds take seconds, so the default is the one that needs fewest."""
         others = {*_OF_THE_DATA, *_NUMBERS, "epochs", "rounds"}
         given = {name: own for name, own in self.options.items() if name not in others}
-        if not (given or {"step", "momentum"} & set(self.options)):
-            given = {"server": "l-bfgs", "compressor": "none"}
         found = method(given.pop("method", None), **given)
         # With everyone present the two are the same, and with dropouts only DIANA is exact.
         return replace(found, exchange=Diana()) if type(found.exchange) is DianaMirrored else found
@@ -120,7 +117,14 @@ class Consortium(LinearShape):
         model = MODELS[config.agreed.model]
         penalty = penalty_of(preparation.l2, preparation.nonconvex)
         sizes = np.array([member.rows for member in self.members.values()])
-        super().__init__(config.agreed, model.row_loss, penalty, sizes, preparation.weights)
+        super().__init__(
+            config.agreed,
+            model.row_loss,
+            penalty,
+            sizes,
+            preparation.weights,
+            preparation.free_intercept,
+        )
 
     def as_json(self) -> str:
         """What a new server needs to build it again."""

@@ -28,6 +28,7 @@ from thinwire.errors import InputError, SitesLost, whole_number
 from thinwire.methods.method import Method
 from thinwire.methods.plan import Plan, Round
 from thinwire.problems.base import pooled_scores
+from thinwire.problems.evidence import Ask, Finding, answer_length
 
 MOST_SILENT = 20
 """A site is evicted once it has missed so many exchanges in a row that others answered."""
@@ -180,11 +181,16 @@ class Aggregator(Engine):
         LOG.info("Round %d: loss %.9g", self.rounds, loss)
         return {name: self._at_the_model()[name] for name in wanted} | {"loss": np.array([loss])}
 
+    def answering(self, examine: Callable[[Ask], Finding]) -> Finding:
+        return examine(self._ask)
+
     def exchange(self) -> bool:
         """One trip to the sites and back. Whether there is now enough for a round."""
         registry, requests = self.registry, dict[int, Request]()
         for site in registry.behind & set(self.members):
-            self.members[site].version = None
+            member = self.members[site]  # All broadcasts can be far shorter than the state.
+            has_tried_that = member.version in (self._first_round, None)
+            member.version = None if has_tried_that else self._first_round
         registry.behind.clear()
         for node in registry.transport.nodes():
             if node not in registry.sites:
@@ -198,12 +204,13 @@ class Aggregator(Engine):
 
     def snapshot(self) -> dict[str, Array]:
         record = np.frombuffer(self.problem.as_json().encode(), np.uint8)
-        return super().snapshot() | {"consortium": record, "weights": self.plan.weights}
+        own = {"consortium": record, "weights": self.plan.weights}
+        return super().snapshot() | self.sync.snapshot() | own
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
         super().restore(snapshot)
         self.plan = replace(self.plan, weights=snapshot["weights"])
-        self.sync = ModelSync(self.rounds)
+        self.sync.restore(snapshot, self.rounds)
 
     def _gather(self) -> None:
         if not (self._has_enough() or any(self.exchange() for _ in range(MOST_IDLE))):
@@ -275,30 +282,37 @@ class Aggregator(Engine):
             for name in state.keys() & mirrors[0][role].keys():
                 state[name] = np.tensordot(weights, [own[role][name] for own in mirrors], 1)
 
+    def _ask(self, question: str, x: Array) -> Array:
+        """The slope at the model comes with the final scores, so one trip serves for both."""
+        if question == "slope" and np.array_equal(x, self.model()[0]):
+            self._at_the_model()
+            return self._slope
+        return self._survey(Request(question=question), x)[0]
+
     def _at_the_model(self) -> Metrics:
         """Send the whole model, and get each site's loss, gradient and tallies there."""
-
-        def read(answer: Any) -> dict[str, Any]:
-            pooled_scores([answer["tallies"]])
-            gradient = np.array(answer["gradient"], float).reshape(self.plan.dimension)
-            return answer | {"loss": float(answer["loss"]), "gradient": gradient}
-
         if self._measured[0] != self.rounds:
-            request = Request(kind="measure", round=self.rounds, model=self.model().tobytes())
-            active, answers = self.problem.active, {}
-            if not self._overflowed:
-                answers = self.registry.survey(
-                    request, read, set(active).issubset, _MEASURING_ATTEMPTS
-                )
-            tallies = {site: answers[site]["tallies"] for site in active if site in answers}
-            loss, gradient = (
-                self._mean({site: own[name] for site, own in answers.items()})
-                for name in ("loss", "gradient")
-            )
-            metrics = {"loss": np.array([loss]), "grad_norm": np.array([np.linalg.norm(gradient)])}
+            self._slope, tallies = self._survey(Request(), self.model()[0])
+            norm = np.linalg.norm(self._slope[1 : 1 + self.plan.dimension])
+            metrics = {"loss": self._slope[:1].copy(), "grad_norm": np.array([norm])}
             self.problem.take_tallies(tallies)
             self._measured = self.rounds, metrics | pooled_scores(list(tallies.values()))
         return self._measured[1]
+
+    def _survey(self, request: Request, x: Array) -> tuple[Array, dict[str, Any]]:
+        """The mean of the sites' figures, which is NaN if one is missing, and their tallies."""
+        length = answer_length(request.get("question", "slope"), self.problem)
+
+        def read(answer: Any) -> tuple[Array, Any]:
+            pooled_scores([answer["tallies"]])
+            return np.array(answer["figures"], float).reshape(length), answer["tallies"]
+
+        request |= Request(kind="measure", round=self.rounds, model=x.tobytes())
+        active, answers = self.problem.active, {}
+        if not self._overflowed:
+            answers = self.registry.survey(request, read, set(active).issubset, _MEASURING_ATTEMPTS)
+        mean = np.zeros(length) + self._mean({site: own[0] for site, own in answers.items()})
+        return mean, {site: answers[site][1] for site in active if site in answers}
 
     def _mean(self, values: Mapping[str, Any]) -> Any:
         """Over the active sites. A missing value makes it NaN."""

@@ -47,6 +47,8 @@ class Request(TypedDict, total=False):
     """The latest ones, up to `version`."""
     model: bytes
     """Instead of those, all that is shared. For `measure`, the server's model."""
+    question: str
+    """For `measure`: what to say of that vector, if not the slope and the tallies."""
     check: int
 
 
@@ -161,6 +163,15 @@ class ModelSync:
         whole = 4 * sum(array.size for array in shared.values())
         while len(self._recent) > 1 and sum(map(len, self._recent)) > whole:
             self._recent.popleft()
+
+    def snapshot(self) -> dict[str, Array]:
+        log = np.frombuffer(b"".join(self._recent), np.uint8)
+        return {"log": log, "log_lengths": np.array(list(map(len, self._recent)), np.int64)}
+
+    def restore(self, snapshot: Mapping[str, Array], version: int) -> None:
+        ends = snapshot["log_lengths"].cumsum()
+        self._recent = deque(own.tobytes() for own in np.split(snapshot["log"], ends)[:-1])
+        self.version = version
 
     def catch_up(self, shared: State, known: int | None) -> Request:
         """The broadcasts since version `known`, or else the whole state."""

@@ -19,6 +19,7 @@ from thinwire.engines.federation.protocol import (
 from thinwire.errors import InputError
 from thinwire.methods.plan import Round
 from thinwire.methods.round import LocalClients, shared_state
+from thinwire.problems.evidence import QUESTIONS
 from thinwire.problems.linear.problem import LinearProblem
 
 
@@ -59,8 +60,10 @@ class Site:
         if request["kind"] == "train":
             return _train(memory, request, config, problem)
         x = np.frombuffer(request["model"]).copy()
-        figures = {"loss": problem.loss(x), "gradient": problem.gradient(x).tolist()}
-        return {"answer": json.dumps(figures | {"tallies": problem.tallies(x)})}
+        question = request.get("question", "slope")
+        answer = {"figures": QUESTIONS[question](problem, x).tolist()}
+        tallies = {} if "question" in request else problem.tallies(x)
+        return {"answer": json.dumps(answer | {"tallies": tallies})}
 
 
 def _train(

@@ -113,7 +113,8 @@ class LeastSquares(LinearProblem):
         penalty = super().convexity
         if not penalty.convex or self.data.width > _WIDEST_GRAM_MATRIX:
             return penalty
-        least, least_positive = smallest_eigenvalues(self.data.features, self._row_weights)
+        ridges = self.linear.ridges - penalty.mu  # Zeros, unless the intercept is free.
+        least, least_positive = smallest_eigenvalues(self.data.features, self.row_weights, ridges)
         if penalty.mu + least > 0:
             return penalty._replace(mu=penalty.mu + least)
         return Convexity(least_positive)  # Flat along some directions, but still PL.

@@ -43,7 +43,7 @@ class Preparation(DataOptions):
         vars(self)["label"] = None if self.label is None else str(self.label)
         for option in ("drop", "category"):
             vars(self)[option] = tuple(map(str, np.array(vars(self)[option], object, ndmin=1)))
-        for option in ("intercept", "scale", "augment"):
+        for option in ("intercept", "penalise_intercept", "scale", "augment"):
             if vars(self)[option] not in (True, False):
                 raise InputError(f"`{option}` must be True or False, not {vars(self)[option]!r}.")
         if not isinstance(self.split, str | None):
@@ -52,6 +52,10 @@ class Preparation(DataOptions):
             look_up("model", self.model, MODELS)
         if self.test is not None and self.holdout is not None:
             raise InputError("Give `test` or `holdout`, not both.")
+
+    @property
+    def free_intercept(self) -> bool:
+        return self.intercept and not self.penalise_intercept and self.kappa is None
 
     def settings(self) -> dict[str, str]:
         """Those that all sites must share."""
@@ -127,6 +131,7 @@ class Preparation(DataOptions):
         problem = MODELS[schema.model](
             [schema.apply(part) for part in sites.training],
             **{name: getattr(self, name) for name in ("l2", "kappa", "nonconvex", "weights")},
+            free_intercept=self.free_intercept,
             test=stack(held) if held else None,
             schema=schema,
         )

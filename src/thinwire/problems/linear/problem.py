@@ -1,7 +1,8 @@
 """What all linear models share: their data, penalty, constants and optimum."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -30,6 +31,7 @@ from thinwire.problems.losses import L2, Nonconvex, Penalty
 
 _LARGEST = 1e18
 """A gradient is a product of two such numbers, and must travel as float32."""
+_FACTORED_TOGETHER = 4096
 
 
 def check_magnitude(what: str, values: Array) -> None:
@@ -49,19 +51,32 @@ class LinearShape(Shape):
     linear: LinearModel
 
     def __init__(
-        self, schema: Schema, loss: losses.Loss, penalty: Penalty, sizes: Array, weights: str
+        self,
+        schema: Schema,
+        loss: losses.Loss,
+        penalty: Penalty,
+        sizes: Array,
+        weights: str,
+        free_intercept: bool,
     ) -> None:
         check_magnitude("The penalty", np.array(penalty.strength))
         outputs = len(schema.classes or ()) if schema.model == "softmax" else 1
         width = len(schema.scaling.scale) + schema.scaling.intercept
+        if free_intercept and penalty.strength:
+            penalty = replace(penalty, free_every=width)
         self.name, self.schema, self.penalty = schema.model, schema, penalty
         self.linear = LinearModel(loss, penalty, outputs, width)
         super().__init__(outputs * width, sizes, weights)
 
     @cached_property
     def convexity(self) -> Convexity:
-        mu = 2 * self.penalty.strength
+        mu = 0.0 if self.penalty.free_every else 2 * self.penalty.strength
         return Convexity(mu, True, mu) if self.penalty.convex else Convexity()
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | (
+            {"intercept": "unpenalised"} if self.penalty.free_every else {}
+        )
 
     def model(self, x: Array) -> Predictor:
         return Predictor(self.schema, x)
@@ -90,6 +105,7 @@ class LinearProblem(LinearShape, Problem):
         nonconvex: Instead of `l2`, λ of the penalty λ·Σ x_i²/(1 + x_i²).
         weights: `rows` weighs a client by its rows, so the optimum is that of the pooled data.
             `uniform` weighs all clients equally.
+        free_intercept: The last feature is 1 in every row, and the penalty leaves its weight alone.
         test: Held-out data, which is only ever scored.
         schema: How the arrays were made from the user's rows, to be saved with the model.
     """
@@ -107,6 +123,7 @@ class LinearProblem(LinearShape, Problem):
         kappa: float | None = None,
         nonconvex: float | None = None,
         weights: str = "rows",
+        free_intercept: bool = False,
         test: Data | None = None,
         schema: Schema | None = None,
     ) -> None:
@@ -121,6 +138,8 @@ class LinearProblem(LinearShape, Problem):
                 raise InputError("The test data has no rows.")
         features = self.data.features
         check_magnitude("A feature", features.data if self.data.is_sparse else features)
+        if free_intercept and (features[:, [-1]] == 1).sum() < len(self.data):
+            raise InputError("`free_intercept` needs a last feature that is 1 in every row.")
         classes = self._learn_labels(self.data.labels, schema.classes if schema else None)
         self._targets = self._encode(self.data.labels)
         if schema is None:
@@ -129,15 +148,15 @@ class LinearProblem(LinearShape, Problem):
         elif len(schema.scaling.scale) + schema.scaling.intercept != self.data.width:
             raise InputError(f"The schema does not make rows of {self.data.width:,} features.")
         sizes = np.array([len(part) for part in parts])
-        self._row_weights = np.repeat(Shape(0, sizes, weights).weights / sizes, sizes)
+        self.row_weights = np.repeat(Shape(0, sizes, weights).weights / sizes, sizes)
         penalty = self._choose_penalty(l2, kappa, nonconvex)
-        super().__init__(schema, self.row_loss, penalty, sizes, weights)
+        super().__init__(schema, self.row_loss, penalty, sizes, weights, free_intercept)
 
         self.floats_per_row = self.term_length = self.linear.outputs
         self.lanes_are_cheap = self.linear.outputs == 1
         self.has_optimum = penalty.convex
         self._rows = Rows.of(self.data.features)
-        self._pooled = self._as_one_client(self._rows, self._targets, self._row_weights)
+        self._pooled = self._as_one_client(self._rows, self._targets, self.row_weights)
         self._scored = {"train": self._pooled}
         if self.test is not None:
             targets = self._encode(self.test.labels)
@@ -175,16 +194,59 @@ class LinearProblem(LinearShape, Problem):
     def hessian_at(self, x: Array) -> Callable[[Array], Array]:
         return self._pooled.hessian_at(x)
 
+    def hessian(self, x: Array) -> Array:
+        """`[d, d]`, of which only the upper triangle is filled in."""
+        features, (_, _, outputs, width) = self.data.features, self.linear
+        blocks = np.zeros((outputs, width, outputs, width))
+        for first, curvatures in enumerate(self._row_curvatures(x)):
+            for second in range(first, outputs):
+                block = features.T @ (features * curvatures[second, :, None])
+                blocks[first, :, second] = block.toarray() if self.data.is_sparse else block
+        return blocks.reshape(len(x), -1) + np.diag(self.penalty.curvature(x))
+
+    def intercept_curvature(self, x: Array) -> tuple[float, Array]:
+        """The trace of the loss's Hessian, and its block for the intercepts, if they are free."""
+        trace, corner = 0.0, []
+        for output, own in enumerate(self._row_curvatures(x) if self.penalty.free_every else ()):
+            trace += own[output] @ self.term_scales
+            corner.append(own.sum(axis=1))
+        return trace, np.array(corner)
+
+    def margins(self, direction: Array) -> Array:
+        """`[outputs, rows]`: how far each row's own class gains on each other along `direction`."""
+        scores = self._scores(direction)
+        if len(scores) == 1:
+            return self._targets * scores
+        return scores[self._targets, np.arange(len(self.data))] - scores
+
+    @cached_property
+    def constant_loss(self) -> float:
+        """Roughly that of a model without features. It is the same however clients are grouped."""
+        if self.row_loss.has_classes:
+            return float(np.log(2))
+        errors = self._targets - np.repeat(self.client_means(self._targets), self.sizes)
+        return float(self.row_weights @ errors**2 / 2)
+
+    def triangular_factor(self, client: int) -> Array:
+        """`[width, width]`: an R for which RᵀR is the mean of a·aᵀ over the client's rows."""
+        first, size = self.first_rows[client], self.sizes[client]
+        factor = np.zeros((self.data.width, self.data.width))
+        for start in range(first, first + size, _FACTORED_TOGETHER):
+            rows = self.data.features[start : min(start + _FACTORED_TOGETHER, first + size)]
+            rows = rows.toarray() if self.data.is_sparse else rows
+            factor = np.asarray(np.linalg.qr(np.vstack([factor, rows]), "r"))
+        return factor / np.sqrt(size)
+
     def rough_diagonal(self) -> Array:
         """An upper bound on the diagonal of the Hessian."""
         features = self.data.features
-        diagonal = self.row_loss.curvature_bound * ((features * features).T @ self._row_weights)
-        return np.tile(diagonal + 2 * self.penalty.strength, self.linear.outputs)
+        diagonal = self.row_loss.curvature_bound * ((features * features).T @ self.row_weights)
+        return np.tile(diagonal, self.linear.outputs) + self.penalty.curvature(self.start())
 
     def bounding_curvature(self, vector: Array) -> Array:
         """The product with a `[width, width]` matrix whose largest eigenvalue is L."""
         features = self.data.features
-        gram = features.T @ (self._row_weights * (features @ vector))
+        gram = features.T @ (self.row_weights * (features @ vector))
         return self.row_loss.curvature_bound * gram + 2 * self.penalty.strength * vector
 
     def predict(self, x: Array, features: Any) -> Array:
@@ -273,7 +335,7 @@ class LinearProblem(LinearShape, Problem):
 
     @cached_property
     def _loss_smoothness(self) -> float:
-        largest = largest_eigenvalue(self.data.features, self._row_weights)
+        largest = largest_eigenvalue(self.data.features, self.row_weights)
         return self.row_loss.curvature_bound * largest
 
     def _choose_penalty(
@@ -286,6 +348,16 @@ class LinearProblem(LinearShape, Problem):
                 raise InputError(f"kappa is a condition number and must exceed 1, not {kappa}.")
             return L2(self._loss_smoothness / (2 * (kappa - 1)))
         return penalty_of(0.5 / len(self.data) if l2 is None else l2, nonconvex)
+
+    def _scores(self, x: Array) -> Array:
+        """`[outputs, rows]`."""
+        return (self.data.features @ x.reshape(self.linear.outputs, -1).T).T
+
+    def _row_curvatures(self, x: Array) -> Iterator[Array]:
+        """For each output, `[outputs, rows]`: its row of every weighted Hessian in the scores."""
+        times = self.row_loss.curvature(self._scores(x)[None])
+        for unit in np.eye(self.linear.outputs):
+            yield times(unit[None, :, None])[0] * self.row_weights
 
     def _as_one_client(self, rows: Rows, targets: Array, weights: Array) -> LinearBatch:
         count = len(targets)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 
 from thinwire.arrays import Array
 from thinwire.data.dataset import Matrix
@@ -78,9 +77,9 @@ def largest_of(times: Callable[[Array], Array], width: int) -> float:
     return float(eigsh(matrix, k=1, v0=start, tol=1e-10, return_eigenvectors=False)[0])
 
 
-def smallest_eigenvalues(matrix: Matrix, weights: Array) -> tuple[float, float]:
-    """The smallest, and the smallest that is not zero. This forms a d × d matrix."""
+def smallest_eigenvalues(matrix: Matrix, weights: Array, diagonal: Array) -> tuple[float, float]:
+    """With `diagonal` added: the smallest, and the smallest that is not zero. It takes d × d."""
     gram = (matrix.T * weights) @ matrix
-    values = np.linalg.eigvalsh(gram.toarray() if sparse.issparse(gram) else gram)
+    values = np.linalg.eigvalsh(gram + np.diag(diagonal))
     values = np.maximum(values - len(values) * np.finfo(float).eps * values[-1], 0)
     return float(values[0]), float(values[np.argmax(values > 0)])
