@@ -1,39 +1,56 @@
-"""Bytes per client, up plus down, to f − f* ≤ 1e-6 in the paper's setting; and a round's cost.
+"""The default against float32 L-BFGS: rounds, bytes per client, and time on the link.
 
 python benchmarks/traffic.py
 """
 
 from functools import partial
 
-from harness import PAPER_L2, paper_problem, print_header, print_row, seconds
+import numpy as np
+from harness import PAPER_L2, paper_problem, path, print_header, print_row, seconds
 
 import thinwire as tw
 
-GRID = {"step": "2^-1..2^3", "momentum": [0.9, 0.95, 0.98], "rounds": 1000}
+FILES = {
+    "abalone.bz2": {"model": "least-squares"},
+    "heart_disease_uci.csv": {"label": "HeartDisease", "drop": "id", "split": "column:dataset"},
+    "tables/telco-churn.csv": {"label": "Churn"},
+    "dna.scale": {},
+    "a9a": {},
+    "w8a": {},
+}
+COLUMNS = ("Data", "float32 L-BFGS", "The default", "Rounds", "Bytes", "Link", "Computing")
 
 
-def median_run(runs: list[tw.Result]) -> tw.Result:
-    assert all(run.status == "converged" for run in runs)
-    return sorted(runs, key=lambda run: run.bytes_total)[len(runs) // 2]
+def costs(problem: tw.Problem, method: str, **budget: float) -> np.ndarray:
+    """Rounds, bytes, seconds on the link and seconds of computing: medians of 3 seeds."""
+    figures = []
+    for seed in range(3):
+        run = partial(tw.run, problem, method, seed=seed, **budget)
+        result = run()
+        assert result.status == "converged"
+        figures.append([result.rounds, result.bytes_total, result.link_seconds, seconds(run)])
+    return np.median(figures, axis=0)
 
 
-def cell(run: tw.Result, reference: tw.Result) -> str:
-    saving = f" ({reference.bytes_total / run.bytes_total:.1f}× less)" * (run is not reference)
-    return f"{run.bytes_total / 1000:.1f} kB{saving}, {run.rounds} rounds"
+def print_table(problems: dict[str, tw.Problem], **budget: float) -> None:
+    def in_words(ratio: np.ndarray) -> list[str]:
+        rounds, nbytes, link, computing = ratio
+        return [f"{rounds:.2f}×", f"{1 / nbytes:.1f}× less", f"{link:.2f}×", f"{computing:.2f}×"]
+
+    print_header(*COLUMNS)
+    ratios = []
+    for name, problem in problems.items():
+        peer, own = (costs(problem, method, **budget) for method in ("l-bfgs", "default"))
+        ratios.append(own / peer)
+        cells = [f"{each[0]:.0f} rounds, {each[1] / 1000:.1f} kB" for each in (peer, own)]
+        print_row([name, *cells, *in_words(ratios[-1])])
+    print_row(["geometric mean", "", "", *in_words(np.exp(np.log(ratios).mean(axis=0)))])
 
 
 def main() -> None:
-    print_header("Data", "float32, tuned", "rotated:1, tuned", "the default, untuned")
-    for name in PAPER_L2:
-        sweep = partial(tw.sweep, paper_problem(name), target=1e-6, **GRID)
-        plain = median_run([sweep(tw.method(compressor="none")).best])
-        tuned = median_run([sweep(seed=seed).best for seed in range(3)])
-        own = median_run([tw.run(paper_problem(name), target=1e-6, seed=s) for s in range(3)])
-        print_row([name, cell(plain, plain), cell(tuned, plain), cell(own, plain)])
-
-    run = partial(tw.run, paper_problem("a9a"), step=0.5, rounds=1000)
-    default, plain = (seconds(partial(run, m)) for m in (tw.method(), tw.method(compressor="none")))
-    print(f"\nA round on a9a: {default:.3f} ms, {default / plain:.2f}× one without compression.")
+    print_table({name: paper_problem(name) for name in PAPER_L2}, target=1e-6)
+    print()
+    print_table({name: tw.prepare(path(name), **options) for name, options in FILES.items()})
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Seeded problems that trip optimisers, and a Newton solver that shares no code with thinwire."""
 
+from itertools import combinations_with_replacement
+
 import numpy as np
 from scipy import sparse, special
 
@@ -47,6 +49,35 @@ def dummies(rng, rows, width):
     return np.hstack([np.eye(4)[rng.integers(4, size=rows)] for _ in range(width // 4)])
 
 
+def skewed(rng, rows, width):
+    return np.exp(1.5 * chained(0.7)(rng, rows, width))
+
+
+def units(rng, rows, width):
+    return chained(0.5)(rng, rows, width) * 10.0 ** rng.uniform(-3, 4, width)
+
+
+def twins(rng, rows, width):
+    half = normal(rng, rows, width // 2)
+    return np.hstack([half, half + 1e-3 * normal(rng, rows, width // 2)])
+
+
+def products(rng, rows, width):
+    """All products of up to three of a few positive columns."""
+    base = np.hstack([np.ones((rows, 1)), rng.uniform(1, 2, (rows, 4))])
+    triples = list(combinations_with_replacement(range(5), 3))[1 : width + 1]
+    return np.stack([base[:, triple].prod(axis=1) for triple in triples], axis=1)
+
+
+def decaying(rng, rows, width):
+    turn = np.linalg.qr(normal(rng, width, width))[0]
+    return normal(rng, rows, width) / np.arange(1, width + 1) @ turn
+
+
+def ticks(rng, rows, width):
+    return sparse.csr_array(1.0 * (rng.random((rows, width)) < rng.uniform(0.005, 0.1, width)))
+
+
 def signal(rng, features, outputs=1):
     dense = features.toarray() if sparse.issparse(features) else features
     centred = dense - np.median(dense, axis=0)
@@ -75,7 +106,7 @@ def classes(count, skew=0.0):
 
 FREE, RAW, SORTED = {"l2": 0}, {"scale": False}, {"split": "sorted"}
 
-PROBLEMS = {
+TUNED_ON = {
     # name: (columns, rows, width, labels, clients, options)
     "plain values": (normal, 2000, 5, values(), 10, {}),
     "plain events": (normal, 3000, 60, events(), 200, {}),
@@ -120,6 +151,54 @@ PROBLEMS = {
     "free dummies": (dummies, 2000, 8, values(), 10, FREE),
     "free dummy events": (dummies, 4000, 40, events(), 10, FREE),
 }
+
+HELD_OUT = {
+    "twins 6": (twins, 1500, 6, values(), 7, {}),
+    "twins 40": (twins, 1500, 40, values(), 12, SORTED),
+    "twin events": (twins, 2500, 24, events(), 25, {}),
+    "free twins": (twins, 1500, 8, events(), 4, FREE),
+    "decaying values": (decaying, 2500, 80, values(0.1), 8, {}),
+    "decaying events": (decaying, 2500, 120, events(strength=2), 16, SORTED),
+    "decaying classes": (decaying, 2500, 45, classes(4), 2, {}),
+    "products 9": (products, 1200, 9, values(0.05), 6, {}),
+    "products 34": (products, 1200, 34, values(0.05), 6, SORTED),
+    "product events": (products, 3000, 14, events(), 30, {}),
+    "powers 12": (powers, 1500, 12, values(0.1), 3, {}),
+    "power classes": (powers, 2000, 5, classes(3), 10, SORTED),
+    "units values": (units, 2000, 25, values(), 10, RAW),
+    "units events": (units, 2000, 70, events(), 40, RAW | SORTED),
+    "units free": (units, 2000, 9, events(), 1, RAW | FREE),
+    "offset 12": (offset(30), 2000, 12, values(mean=500), 100, RAW),
+    "offset classes": (offset(50), 2000, 8, classes(4), 10, RAW),
+    "offset free": (offset(1e5), 800, 3, values(), 8, RAW | FREE),
+    "far target": (decaying, 900, 6, values(mean=1e9), 9, {}),
+    "small target": (skewed, 900, 18, values(unit=1e-12), 9, SORTED),
+    "skewed values": (skewed, 3000, 35, values(), 300, {}),
+    "skewed events": (skewed, 3000, 35, events(), 15, SORTED),
+    "skewed classes": (skewed, 3000, 10, classes(5), 15, {}),
+    "heavy classes": (heavy, 2500, 30, classes(3), 5, {}),
+    "heavy free": (heavy, 4000, 15, values(), 10, FREE),
+    "very rare": (normal, 8000, 4, events(-8), 40, {}),
+    "rare ticks": (ticks, 6000, 90, events(-5), 12, SORTED),
+    "rare skewed": (skewed, 6000, 20, events(-9, 0.3), 500, {}),
+    "long tail": (chained(0.6), 4000, 25, classes(12, skew=0.6), 24, SORTED),
+    "40 classes": (normal, 4000, 8, classes(40), 40, SORTED | {"model": "softmax"}),
+    "8 classes": (correlated(0.9), 2000, 90, classes(8), 1, {}),
+    "wide ridge": (chained(0.8), 80, 600, values(), 8, {}),
+    "wide weak": (normal, 60, 250, values(), 3, {"l2": 1e-3}),
+    "wide strong": (decaying, 150, 300, events(), 150, {"l2": 1.0}),
+    "wide ticks": (ticks, 300, 1200, events(), 6, SORTED),
+    "ticks values": (ticks, 4000, 300, values(), 50, {}),
+    "ticks classes": (ticks, 3000, 100, classes(7), 2, SORTED),
+    "words weak": (words, 4000, 60, events(), 20, {"l2": 1e-6}),
+    "free ticks": (ticks, 5000, 40, values(), 10, FREE | SORTED),
+    "free decaying": (decaying, 4000, 30, events(), 400, FREE),
+    "free dummy classes": (dummies, 5000, 12, classes(3), 10, FREE),
+    "no intercept": (offset(2), 2000, 30, events(), 10, {"intercept": False}),
+}
+"""These were written once the method was fixed."""
+
+PROBLEMS = TUNED_ON | HELD_OUT
 
 
 def build(name, seed=0):

@@ -5,7 +5,7 @@ import sys
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.preprocessing import StandardScaler, add_dummy_feature
+from sklearn.preprocessing import StandardScaler
 
 import thinwire as tw
 
@@ -35,13 +35,13 @@ def test_help_loads_no_numerical_library(command):
 
 def test_the_defaults_solve_scikit_learns_problem(cli):
     data = tw.load("breast-cancer")
-    features = add_dummy_feature(StandardScaler().fit_transform(data.features))
-    peer = LogisticRegression(fit_intercept=False, tol=1e-10).fit(features, data.labels)
+    features = StandardScaler().fit_transform(data.features)
+    peer = LogisticRegression(tol=1e-10).fit(features, data.labels)
     penalty = (peer.coef_**2).sum() / (2 * len(data))
     expected = log_loss(data.labels, peer.predict_proba(features)) + penalty
     result = cli("run breast-cancer --json").json
     assert result["status"] == "converged"
-    assert result["loss"] == pytest.approx(expected, abs=1e-5)
+    assert result["loss"] == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_summary_says_what_was_run(cli):

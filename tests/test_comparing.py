@@ -49,7 +49,7 @@ def test_a_comparison_ranks_by_bytes_beside_an_uncompressed_reference(cancer):
     with parallel_config(backend="threading"):
         found = tw.compare(cancer, "diana-gd, default", bandwidth="8kbit", latency="1s", jobs=2)
     runs = found.summary()["runs"]
-    assert list(found.table().index) == ["default, rotated:1", "default, float32", "diana-gd"]
+    assert list(found.table().index) == ["default", "l-bfgs", "diana-gd"]
     assert (len(found.runs), found.target, runs[1]["compressor"]) == (9, 1e-6, "none")
     best = runs[0]
     assert best["link_seconds"] == best["rounds"] + (best["bytes_up"] + best["bytes_down"]) / 1000
@@ -80,7 +80,8 @@ def test_the_command_writes_runs_a_report_and_figures(cli, tmp_path, monkeypatch
 @pytest.fixture(scope="module")
 def hostile_report(tmp_path_factory):
     labels = np.array(["<script>document.title='x'</script>", '$\\frac{$ "漢字"'] * 20)
-    problem = tw.prepare((np.random.default_rng(0).normal(size=(40, 3)), labels), clients=3)
+    features = np.random.default_rng(0).normal(size=(40, 3))
+    problem = tw.prepare((features, labels), clients=3, penalise_intercept=True)
     folder = tmp_path_factory.mktemp("<b>$_")
     result = tw.run(problem, "gd", step="theory", epochs=30, gap=True, out=folder / "a$\\x$")
     assert (result.history.gap <= result.history.gap_bound).all()

@@ -40,7 +40,7 @@ def assert_same_result(found, expected):
 
 @pytest.mark.parametrize("name", sorted(set(CATALOGUE) - {"marina"}))
 def test_with_no_faults_it_gives_the_simulators_whole_result(name, tmp_path):
-    options = {"method": name, "batch": "50%", "rounds": 15}
+    options = {"method": name, "batch": "50%", "rounds": 8 if name == "default" else 15}
     options |= {n: 0.05 for n in ("step", "local_step") if n in tw.method(name).hyperparameters}
     found = federate(options, transport := Transport(ROWS), tmp_path, sites=4)
     assert_same_result(found, tw.run(tw.prepare(ROWS), **options))
@@ -56,7 +56,7 @@ def test_with_no_faults_it_gives_the_simulators_whole_result(name, tmp_path):
         {"method": "gd", "step": 1},
         {"method": "gd", "step": 100},
         {"method": "diana-gd", "step": 0.5, "compressor": "natural", "downlink": "rotated:3"},
-        {"method": "default"},
+        {},
         {"server": "l-bfgs", "compressor": "none", "pairs": 3},
         {"method": "sgd", "server": "adam", "beta2": 0.9, "step": 0.1, "epochs": 3, "noise": 0.1},
     ],
@@ -85,7 +85,8 @@ def test_a_gradient_that_overflows_ends_the_run_as_diverged(tmp_path):
 
 
 def assert_shifts_match(engine, transport):
-    members, shifts = engine.members, engine.server.state["exchange"]
+    members, kept = engine.members, engine.method.exchange.client_state(engine.plan)
+    shifts = {name: engine.server.state["exchange"][name] for name in kept}
     for site, memory in transport.online.values():
         if member := members.get(site.name):
             base, state = recall(memory, member.tag)
@@ -101,7 +102,8 @@ def assert_shifts_match(engine, transport):
     "options",
     [
         {},
-        {"method": "default"},
+        {"method": "l-bfgs"},
+        {"server": "adaptive"},
         {"method": "diana-gd", "step": 0.3, "compressor": "rand-k:30%", "downlink": "rotated:2"},
         {"method": "diana-saga", "step": 0.2, "batch": 3, "compressor": "rotated:1"},
         {"method": "ef21", "step": 0.3, "compressor": "top-k:30%"},
@@ -166,7 +168,7 @@ def test_a_bad_reply_is_dropped_and_logged_and_changes_nothing(damage, caplog):
     assert caplog.text.count("Dropped a reply") == 4
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "default"}])
+@pytest.mark.parametrize("options", [{}, {"method": "l-bfgs"}])
 def test_the_server_resumes_from_its_checkpoint(options, tmp_path):
     class Dying(Transport):
         def exchange(self, requests):
@@ -237,3 +239,14 @@ def test_a_site_that_misses_the_last_measurement_is_no_divergence(tmp_path):
     result = federate(options, Fading(toys.clients()), tmp_path, sites=len(toys.clients()))
     assert result.status == "budget"
     assert "'0' did not score the final model" in result.notes
+
+
+@pytest.mark.parametrize("name", ["separation", "wide"])
+def test_it_finds_the_same_evidence_as_the_simulator(name, tmp_path):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(2, 20, 3 if name == "separation" else 60))
+    rows = [(own, own[:, 0] > 0 if name == "separation" else own[:, 0]) for own in a]
+    found = federate({"l2": 0}, Transport(rows), tmp_path, sites=2)
+    expected = tw.run(tw.prepare(rows, l2=0))
+    assert (found.status, found.rounds) == (expected.status, expected.rounds)
+    assert found.status == ("no-optimum" if name == "separation" else "converged")

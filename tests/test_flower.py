@@ -240,5 +240,5 @@ def test_the_documented_deployment_gives_the_simulators_iterates(killed, tmp_pat
     assert (out / "report.html").exists(), log
     assert json.loads((out / "run.json").read_text())["summary"]["rounds"] == rounds
     problem = tw.prepare([tmp_path / "north.csv", tmp_path / "south.csv"], label="price")
-    expected = tw.run(problem, tw.method(server="l-bfgs", compressor="none"), rounds=rounds)
+    expected = tw.run(problem, rounds=rounds)
     assert_allclose(tw.open_run(out).x, expected.x, rtol=1e-5 if killed else 1e-9)

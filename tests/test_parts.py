@@ -145,7 +145,7 @@ def test_an_option_that_makes_no_sense_is_refused(cli, arguments, cause):
 
 def test_the_methods_command_lists_parts_and_sources(cli):
     lines = cli("methods").out.splitlines()[1:]
-    assert [line.split()[0] for line in lines] == list(CATALOGUE)
+    assert [line.split()[0] for line in lines] == [*CATALOGUE, "l-bfgs"]
     [entry] = [e for e in cli("methods --json").json["methods"] if e["name"] == "diana-rr"]
     assert (entry["estimator"], entry["source"]) == ("shuffled-once", "Sadiev et al. 2024")
 

@@ -171,10 +171,13 @@ def test_a_folder_of_format_1_opens_predicts_and_resumes(tmp_path, no_report):
     assert (old.rounds, len(old.history), list(old.sites)) == (25, 26, ["north", "south"])
     hits = old.model.predict(table) == ["no", "no", "yes", "yes", "no", "yes"] * 2
     assert hits.sum() == 10 * old.train_accuracy + 2 * old.test_accuracy == 10
-    problem = tw.prepare(table, label="ill", split="column:site", holdout=2)
+    data = {"label": "ill", "split": "column:site", "holdout": 2}
+    with pytest.raises(tw.InputError, match=r'penalise_intercept=True.*server="adaptive"'):
+        tw.run(tw.prepare(table, **data), rounds=30, out=folder, resume=True)
+    problem = tw.prepare(table, **data, penalise_intercept=True)
     assert problem.loss(old.x) == pytest.approx(old.loss)
-    resumed = tw.run(problem, rounds=30, out=folder, resume=True)
-    assert_allclose(resumed.x, tw.run(problem, rounds=30).x, atol=1e-6)
+    resumed = tw.run(problem, server="adaptive", rounds=30, out=folder, resume=True)
+    assert_allclose(resumed.x, tw.run(problem, server="adaptive", rounds=30).x, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -248,7 +248,7 @@ def test_the_command_lists_all_methods_and_takes_constants_alone(cli):
     found = cli(constants, "--target 0.01 --json").json
     assert (found["step"], found["rounds"], found["bytes_up"]) == (0.5, 22, 22 * 36)
     assert "above the certified" in cli(constants, "--step 2*theory").out
-    assert "Rule of thumb" in cli("theory iris --method fedpaq").out
+    assert "Rule of thumb" in cli("theory iris --method fedpaq --penalise-intercept").out
     assert "Did you mean 'mu'" in cli("theory --constants clients=1,muu=2").err
 
 

@@ -18,7 +18,7 @@ _EXPERIMENTS = "non-local, local, theoretical, or sadiev for those; nonconvex; r
 
 app = App(
     name="thinwire",
-    help="Train one model across many data holders, sending about a bit per parameter.",
+    help="Train one model across many data holders, in few rounds and few bits.",
     help_format="plaintext",
     default_parameter=Parameter(negative=(), name_transform=lambda name: name.replace("_", "-")),
     result_action="return_value",

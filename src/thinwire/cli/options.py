@@ -35,7 +35,7 @@ class MethodOptions:
     downlink: str | None = None
     """The same for the downlink."""
     server: str | None = None
-    """The server's step: descent, clipped, adam, adaptive or l-bfgs."""
+    """The server's step: descent, clipped, adam, adaptive, l-bfgs or quasi-newton."""
     schedule: str | None = None
     """constant, cosine, warm-cosine, theory, or inverse:S or inverse-sqrt:S from epoch S on."""
     batch: str | None = None

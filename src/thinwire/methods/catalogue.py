@@ -19,10 +19,9 @@ from thinwire.methods.estimators import (
     Sampled,
 )
 from thinwire.methods.exchange import Direct, Downlink, Exchange
-from thinwire.methods.in_metric import Auto
 from thinwire.methods.method import ROLES, Method
 from thinwire.methods.optimizers import Adam, Clipped, Descent, Optimizer, schedule
-from thinwire.methods.quasi_newton import QuasiNewton, is_underdetermined
+from thinwire.methods.quasi_newton import QuasiNewton, for_rows
 from thinwire.methods.self_tuning import Adaptive, Lbfgs
 from thinwire.methods.shifts import Diana, DianaMirrored, DianaPerBatch, Ef21, Marina, Scaffold
 from thinwire.problems.base import Shape
@@ -168,11 +167,7 @@ def takes(given: Method, option: str) -> bool:
 def fitted(given: Method, shape: Shape, hyperparameters: Collection[str] = ()) -> Method:
     """The method as it runs on this problem, with the `hyperparameters` that are given."""
     found = for_problem(given, shape).fitted(shape, hyperparameters)
-    if isinstance(found.compressor, Auto) and is_underdetermined(shape):
-        exact = as_method(given, compressor="none", downlink="none", preconditioned=False)
-        note = "sent float32, as there are fewer rows than columns and next to no penalty"
-        return replace(exact.fitted(shape, hyperparameters), notes=(note,))
-    return found
+    return for_rows(found, shape.linear, int(shape.sizes.sum()))
 
 
 def for_problem(given: Method, shape: Shape) -> Method:

@@ -47,7 +47,7 @@ class Judge:
         self.left = math.inf
         """What the model says is still to gain, if the point is the best and clearly seen."""
 
-    def verdict(self) -> Verdict:
+    def verdict(self, *, fine: bool) -> Verdict:
         memory, is_first = self.memory, not self.memory["count"]
         moved, was_hard = bool(self.step.any()) and not is_first, memory["hard"]
         accepted = not moved or self.rise <= self.rounding < math.inf
@@ -55,6 +55,7 @@ class Judge:
         if is_first:
             memory["first"], memory["length"] = self.loss, 1.0
             curvature = 0.0 if self.old.any() else self._first_curvature()
+            memory["hard"] = memory["hard"] or fine
         elif moved:
             self._take_note(accepted, curvature)
         if accepted:

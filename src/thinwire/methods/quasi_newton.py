@@ -13,7 +13,7 @@ import numpy as np
 
 from thinwire.arrays import Array, State
 from thinwire.compressors.base import Codec, Codecs, Message
-from thinwire.compressors.quantisers import BFloat16
+from thinwire.compressors.quantisers import FLOAT32, BFloat16
 from thinwire.errors import whole_number
 from thinwire.methods.exchange import Direct, Downlink
 from thinwire.methods.in_metric import (
@@ -34,7 +34,7 @@ from thinwire.methods.self_tuning import Adaptive, check_has_loss, unmet_needs
 from thinwire.methods.shifts import Diana
 from thinwire.methods.whitening import cheapest_for
 from thinwire.problems.base import LinearModel, Shape
-from thinwire.problems.evidence import EXACT_FIT, TOLERANCE
+from thinwire.problems.evidence import TOLERANCE
 
 _MOST_GROWTH = 1e3
 """The most by which one step can scale H up."""
@@ -60,6 +60,8 @@ class QuasiNewton(Optimizer):
 
     pairs: int | None = None
     """After so many it forgets them. By default 100, or down to 20 for a large model."""
+    fine: bool = False
+    """Whether to send 8 bits from the start."""
     preconditioned: bool = True
     name = "quasi-newton"
     reports = (RootLossReport(),)
@@ -76,7 +78,10 @@ class QuasiNewton(Optimizer):
     def fitted(self, method: Method, given: Collection[str]) -> Method:
         """It brings its own exchange rule and precision. Given others, `adaptive` stands in."""
         is_exact = method.compressor.lossless and method.downlink.compressor.lossless
-        is_open = method.name == "default" and not method.given.keys() & {"compressor", "downlink"}
+        is_open = method.given.get("name") == "default" and not method.given.keys() & {
+            "compressor",
+            "downlink",
+        }
         is_own = (is_exact or is_open) and type(method.exchange) in (Direct, Diana)
         if is_own and not given and not unmet_needs(replace(method, participation=None), given):
             compressor = method.compressor if is_exact else Auto()
@@ -109,7 +114,7 @@ class QuasiNewton(Optimizer):
         if not round.is_last_turn:
             return x
         judge = Judge({name: state[name].item() for name in MEMORY}, g, round)
-        verdict = judge.verdict()
+        verdict = judge.verdict(fine=self.fine)
         for name, value in judge.memory.items():
             state[name][...] = value
         state["change"][0, 0], state["verdict"][0, 0] = judge.change, verdict
@@ -170,20 +175,32 @@ class QuasiNewton(Optimizer):
         return cheapest_for(linear) if linear and self.preconditioned else Preconditioner()
 
 
-def is_underdetermined(shape: Shape) -> bool:
-    """Whether there are fewer rows than columns, and next to no penalty to settle the rest.
+def for_rows(method: Method, linear: LinearModel | None, rows: int) -> Method:
+    """A fitted method, with more bits if there are fewer rows than columns.
 
-    Plain gradients stay in the span of the rows. What compression or a preconditioner adds outside
-    it would take hundreds of rounds to remove.
+    Plain gradients stay in the span of the rows. Only the penalty removes what compression or a
+    preconditioner adds outside it, and next to no penalty would take hundreds of rounds.
     """
-    rows, linear = shape.sizes.sum(), shape.linear
-    return bool(linear and rows < linear.width and 2 * rows * linear.penalty.strength < 1e-2)
+    server = method.server
+    is_open = isinstance(server, QuasiNewton) and isinstance(method.compressor, Auto)
+    if not (is_open and linear and rows < linear.width):
+        return method
+    if 2 * rows * linear.penalty.strength >= 1e-2:
+        return replace(method, server=server.with_option("fine", True))
+    return replace(
+        method,
+        server=server.with_option("preconditioned", False),
+        preconditioner=Preconditioner(),
+        compressor=FLOAT32,
+        downlink=NoDownlink(),
+        notes=("sent float32, as there are fewer rows than columns and next to no penalty",),
+    )
 
 
 def _looks_done(judge: Judge, preconditioner: Preconditioner, round: Round) -> bool:
     """Whether a check is likely to pass. With a penalty, one that needs no Hessian."""
     linear, loss, first = round.plan.linear, abs(judge.loss), abs(judge.memory["first"])
-    allowed = TOLERANCE * (loss + EXACT_FIT * first)
+    allowed = TOLERANCE * (loss + 1e-16 * first)  # An exact fit has no loss to compare with.
     if linear is None or not (linear.penalty.strength and linear.penalty.convex):
         may_be_separated = linear is not None and linear.loss.has_classes and loss < 1e-3 * first
         return may_be_separated or judge.left <= allowed / 100

@@ -100,6 +100,9 @@ class SelfTuning(Optimizer):
             way = np.where(loss, _ratio(0.03 * abs(loss), slope), 0.03)
             way = np.minimum(way, np.sqrt(_dot(x, x)).clip(1))
             state["step"] = _ratio(way, slope, otherwise=1)
+        # The first loss of a client that has restarted is rounded, and may have been too low.
+        is_repeat = (y == state["best"]).all(axis=2, keepdims=True)
+        state["least"] = np.where(is_repeat, loss, state["least"])
         moved = self._move(state, x, y, g, loss, first=not count)
         state["best"] = np.where(loss <= state["least"], y, state["best"])
         gained = loss < state["least"] - 1e-14 * abs(loss)

@@ -20,6 +20,7 @@ from thinwire.randomness import Draws
 
 _RESOLUTION = 3e-7
 """Columns that are closer than this to being collinear look exactly so in float32."""
+_ALIKE = 2.5
 _MEANS = Rotated(4, shrunk=True)
 _QUARTER_OCTAVES = np.array([1.0, 1.189207, 1.414214, 1.681793])
 
@@ -156,7 +157,10 @@ class CoarseScaling(ColumnScaling):
         columns[1] = np.maximum(columns[1], magnitudes[0].max(axis=0))
 
     def aggregate(self, state: State, mean: Array, round: Round) -> None:
-        pass
+        """Columns of about one size get the same: rescaled by chance, twins would part."""
+        magnitudes = state["columns"].reshape(2, -1)[1]
+        usual = np.median(magnitudes[magnitudes > 0]) if magnitudes.any() else 1.0
+        magnitudes[(magnitudes < _ALIKE * usual) & (usual < _ALIKE * magnitudes)] = usual
 
     def broadcasts(self, round: Round) -> Codecs:
         return self._codecs(round.shared_draws("columns"))

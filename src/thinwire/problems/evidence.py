@@ -4,6 +4,7 @@ Every question to those who hold the rows is answered by a weighted mean over th
 reasoning serves in one process, across ranks and in a federation.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -15,8 +16,8 @@ from thinwire.problems.linear.problem import LinearProblem, LinearShape
 
 TOLERANCE = 1e-5
 """A run has converged once f − f* is at most this share of f."""
-EXACT_FIT = 1e-8
-"""A loss below this share of a constant model's is judged as if it were that large."""
+_EXACT_FIT = 1e-13
+"""A loss below this share of a constant model's is as near to zero as float32 weights get."""
 WIDEST = 2000
 """The most weights for which the Hessian is formed."""
 _TRUSTED_MOVE = 0.5
@@ -124,11 +125,10 @@ class Examiner:
         answer = ask("slope", x)
         if not np.isfinite(answer).all():
             return Finding()
-        loss, gradient, rest = answer[0], answer[1 : 1 + len(x)], answer[1 + len(x) :]
-        allowed = self._allowed(loss, rest)
+        gradient, allowed = answer[1 : 1 + len(x)], self._allowed(answer[0], answer[1 + len(x) :])
         if self._may_separate and _separates(ask("margins", x)):
             return _SEPARATED
-        if self._by_the_penalty(loss, gradient, rest) <= allowed:
+        if allowed == math.inf or (self._mu and self._by_the_penalty(x, answer, allowed, ask)):
             return _CONVERGED
         if len(x) > WIDEST:
             return Finding() if self._mu else _UNBOUNDED
@@ -138,11 +138,13 @@ class Examiner:
         return self._by_the_hessian(x, gradient, allowed, ask)
 
     def _allowed(self, loss: float, rest: Array) -> float:
+        """The largest f − f* that passes."""
         if self.shape.linear is not None:
-            return float(TOLERANCE * (loss + EXACT_FIT * rest[0]) + 1e-28 * self.first_loss)
+            is_exact = loss <= _EXACT_FIT * rest[0] + 1e-28 * self.first_loss
+            return math.inf if is_exact and not self._has_classes else TOLERANCE * loss
         # A constant that is added to the loss must not loosen the test.
         fall = max(self.first_loss - loss, 0)
-        return TOLERANCE * (min(abs(loss), fall) + EXACT_FIT * fall) + 1e-15 * abs(loss)
+        return TOLERANCE * min(abs(loss), fall) + _EXACT_FIT * fall + 1e-15 * abs(loss)
 
     @property
     def _mu(self) -> float:
@@ -152,23 +154,30 @@ class Examiner:
             return shape.convexity.mu
         return 2 * shape.penalty.strength if shape.penalty.convex else 0.0
 
-    def _by_the_penalty(self, loss: float, gradient: Array, rest: Array) -> float:
-        """‖∇f‖²/2μ, or f itself where a linear model can fit exactly.
+    def _by_the_penalty(self, x: Array, answer: Array, allowed: float, ask: Ask) -> bool:
+        """f − f* ≤ ‖∇f‖²/2μ, once a free intercept is at its best place.
 
-        A free intercept is first moved to its best place. If that gains q, the other weights'
-        gradient changes by at most √(2q·T), where T is the trace of the Hessian.
+        If moving it there gains q, the other weights' gradient changes by at most √(2q·T), where T
+        is the trace of the Hessian. Where that is too rough, the intercept is really moved.
         """
-        linear = self.shape.linear
-        if not self._mu:
-            return loss if linear and not self._has_classes else np.inf
+        linear, d = self.shape.linear, len(x)
         if linear is None or not linear.penalty.free_every:
-            return float(gradient @ gradient) / (2 * self._mu)
-        by_output = gradient.reshape(linear.outputs, -1)
-        step, gain = _Curvature(rest[2:].reshape(linear.outputs, -1)).newton(by_output[:, -1])
-        if self._has_classes and abs(step).max() > _TRUSTED_MOVE / 2:
-            return np.inf
-        slope = np.linalg.norm(by_output[:, :-1]) + np.sqrt(2 * gain * rest[1])
-        return float(gain + slope**2 / (2 * self._mu))
+            return bool(answer[1 : 1 + d] @ answer[1 : 1 + d] <= 2 * self._mu * allowed)
+        loss, moved = answer[0], x.reshape(linear.outputs, -1).copy()
+        for may_move in (True, False):
+            gradient = answer[1 : 1 + d].reshape(moved.shape)
+            corner = answer[3 + d :].reshape(linear.outputs, -1)
+            step, gain = _Curvature(corner).newton(gradient[:, -1])
+            room = math.sqrt(2 * self._mu * max(allowed - gain - (loss - answer[0]), 0))
+            slope, is_far = np.linalg.norm(gradient[:, :-1]), abs(step).max() > _TRUSTED_MOVE / 2
+            if not slope < room or (is_far and self._has_classes):
+                break
+            if slope + math.sqrt(2 * gain * answer[2 + d]) <= room:
+                return True
+            moved[:, -1] += step
+            if not (may_move and np.isfinite(answer := ask("slope", moved.ravel())).all()):
+                break
+        return False
 
     def _by_the_hessian(self, x: Array, gradient: Array, allowed: float, ask: Ask) -> Finding:
         """Newton's decrement, where the curvature holds for the whole of Newton's step."""

@@ -54,7 +54,7 @@ def found(registry: SiteRegistry, least: int) -> Consortium:
 
 def job_of(consortium: Consortium, registry: SiteRegistry) -> Job:
     config = consortium.config
-    method = config.method.fitted(consortium, config.setting)
+    method = config.fitted(consortium)
     engine = partial(Aggregator, registry=registry)
     return Job(consortium, method, config.budget, config.preparation.seed, engine=engine)
 

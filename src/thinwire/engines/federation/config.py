@@ -17,6 +17,7 @@ from thinwire.errors import InputError
 from thinwire.methods.catalogue import method
 from thinwire.methods.method import Method
 from thinwire.methods.plan import Plan
+from thinwire.methods.quasi_newton import for_rows
 from thinwire.methods.shifts import Diana, DianaMirrored
 from thinwire.problems.base import Shape, pooled_scores
 from thinwire.problems.linear.models import MODELS
@@ -82,6 +83,9 @@ class FederationConfig:
     def agreed(self) -> Schema:
         assert self.schema is not None
         return Schema.from_json(self.schema)
+
+    def fitted(self, shape: Shape) -> Method:
+        return for_rows(self.method.fitted(shape, self.setting), shape.linear, self.rows)
 
     def plan(self, method: Method, shape: Shape) -> Plan:
         """The same for the server and for a site, which sees only its own rows."""

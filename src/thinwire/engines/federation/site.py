@@ -69,7 +69,7 @@ class Site:
 def _train(
     memory: Memory, request: Request, config: FederationConfig, problem: LinearProblem
 ) -> Reply:
-    method = config.method.fitted(problem, config.setting)
+    method = config.fitted(problem)
     plan = config.plan(method, problem)
     shared = shared_state(method, plan, problem.start()[None, None])
     if not protocol.follow(memory, request, shared, method.announcers, plan):

@@ -131,7 +131,7 @@ class Preparation(DataOptions):
         problem = MODELS[schema.model](
             [schema.apply(part) for part in sites.training],
             **{name: getattr(self, name) for name in ("l2", "kappa", "nonconvex", "weights")},
-            free_intercept=self.free_intercept,
+            free_intercept=self.free_intercept and schema.scaling.intercept,
             test=stack(held) if held else None,
             schema=schema,
         )
