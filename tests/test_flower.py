@@ -26,7 +26,13 @@ pytest.importorskip("flwr")
 from flower_grid import LocalGrid
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.serverapp.strategy import FedAdam, FedAvg, FedProx
+from flwr.clientapp.mod import LocalDpMod, arrays_size_mod, fixedclipping_mod
+from flwr.serverapp.strategy import (
+    DifferentialPrivacyClientSideFixedClipping,
+    FedAdam,
+    FedAvg,
+    FedProx,
+)
 
 from thinwire.flower import Compressed, compression_mod
 
@@ -106,6 +112,54 @@ def test_a_damaged_reply_is_dropped_before_the_strategy_sees_it(caplog):
     result, _ = trained(Compressed(FedAvg()), [spoil, compression_mod])
     assert_allclose(result.arrays["w"].numpy(), GOALS[0], atol=0.01)
     assert "Expected a message of" in caplog.text
+
+
+def jumping_app(mods):
+    app = ClientApp(mods=mods)
+
+    @app.train()
+    def train(message, context):
+        record = ArrayRecord({"w": Array(message.content["arrays"]["w"].numpy() + GOALS[0])})
+        content = RecordDict({"arrays": record, "m": MetricRecord({"num-examples": 1})})
+        return Message(content, reply_to=message)
+
+    return app
+
+
+def first_update(strategy, mods):
+    start = ArrayRecord({"w": Array(np.zeros_like(GOALS[0]))})
+    return strategy.start(LocalGrid(jumping_app(mods), 2), start, 1).arrays["w"].numpy()
+
+
+def halving_mod(message, context, call_next):
+    reply = call_next(message, context)
+    for name in (record := reply.content["arrays"]):
+        record[name] = Array(record[name].numpy() / 2)
+    return reply
+
+
+@pytest.mark.parametrize("mod", [LocalDpMod(1.0, 1.0, 1.0, 1e-5), halving_mod])
+def test_no_update_gets_past_an_outer_mod_that_rewrites_arrays(mod):
+    with pytest.raises(tw.InputError, match="Put compression_mod first"):
+        first_update(Compressed(FedAvg(fraction_evaluate=0)), [mod, compression_mod])
+    update = first_update(Compressed(FedAvg(fraction_evaluate=0)), [compression_mod, mod])
+    assert np.vdot(update, GOALS[0]) < 0.6 * np.vdot(GOALS[0], GOALS[0])
+
+
+@pytest.mark.parametrize("compressor", ["rotated:1", "rand-k:1%"])
+def test_a_clipped_update_is_no_longer_for_being_compressed(compressor):
+    norms = []
+
+    class Measuring(FedAvg):
+        def aggregate_train(self, server_round, replies):
+            norms.extend(np.linalg.norm(own.content["arrays"]["w"].numpy()) for own in replies)
+            return super().aggregate_train(server_round, replies)
+
+    private = DifferentialPrivacyClientSideFixedClipping(Measuring(fraction_evaluate=0), 1, 1, 2)
+    first_update(
+        Compressed(private, compressor), [arrays_size_mod, compression_mod, fixedclipping_mod]
+    )
+    assert_allclose(norms, [1, 1], rtol=1e-6)
 
 
 def test_a_linear_client_imports_no_torch_and_compiles_nothing_anew():

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
@@ -14,6 +16,19 @@ from thinwire.engines.federation.protocol import (
 from thinwire.errors import InputError, chance, whole_number
 from thinwire.flower.records import KEY, as_arrays, as_record, entries_of, memory_of
 from thinwire.flower.updates import Arrays, Terms, UpdateServer, respond
+
+_CLIPPING_NORM = "clipping_norm"
+"""Under this name, Flower's privacy wrappers tell the clients how far to clip."""
+
+
+class _Tripwire(FlowerArray):
+    """Stands in a reply for the compressed arrays, which an outer mod would silently miss."""
+
+    def numpy(self) -> Any:
+        raise InputError(
+            "A mod outside compression_mod reads the reply's arrays, and cannot reach those that "
+            "are compressed. Nothing was sent. Put compression_mod first in `mods`."
+        )
 
 
 class Compressed(Strategy):
@@ -44,6 +59,8 @@ class Compressed(Strategy):
         self.strategy = strategy
         self.server = UpdateServer(terms)
         self._compressed: set[int] = set()
+        self._published: Arrays = {}
+        self._norms: dict[int, Any] = {}
 
     def summary(self) -> None:
         LOG.info("Compressed with %s", self.server.terms.compressor)
@@ -75,18 +92,22 @@ class Compressed(Strategy):
 
     def _compress(self, given: Iterable[Message], arrays: ArrayRecord, grid: Grid) -> list[Message]:
         messages, self._compressed = list(given), set()
-        if (
-            not messages
-            or (exact := self.server.publish(as_arrays(arrays), set(grid.get_node_ids()))) is None
-        ):
+        if not messages:
             return messages
-        record = as_record(exact)
+        self._published, self._norms = as_arrays(arrays), {}
+        if (exact := self.server.publish(self._published, set(grid.get_node_ids()))) is None:
+            return messages
+        # With the same keys as the reply, a mod that compares them gets as far as the tripwire.
+        record = as_record({**exact, KEY: np.zeros(0)})
         for message in messages:
             node, content = message.metadata.dst_node_id, message.content
             if key := next((k for k, own in content.array_records.items() if own is arrays), None):
                 entries = ConfigRecord(self.server.request(node) | {"key": key})
                 message.content = RecordDict({**content, key: record, KEY: entries})
                 self._compressed.add(node)
+                for config in content.config_records.values():
+                    if _CLIPPING_NORM in config:
+                        self._norms[node] = config[_CLIPPING_NORM]
         return messages
 
     def _restore(self, reply: Message) -> bool:
@@ -103,6 +124,8 @@ class Compressed(Strategy):
         except InputError as error:
             log_dropped(node, error)
             return False
+        if node in self._norms and "message" in entries:
+            whole = _clipped(whole, self._published, self._norms[node])
         reply.content = _with(reply.content, key, whole)
         return True
 
@@ -120,19 +143,38 @@ def compression_mod(
         replies.append(reply := call_next(message, context))
         return {} if reply.has_error() else _first_arrays(reply.content)[1]
 
-    exact = as_arrays(message.content.array_records[request["key"]])
+    exact = _own_arrays(message.content.array_records[request["key"]])
     with memory_of(context) as memory:
         entries, arrays = respond(memory, message.metadata.dst_node_id, request, exact, handle)
     reply = replies[0] if replies else Message(RecordDict(), reply_to=message)
     if not reply.has_error():
-        reply.content = _with(reply.content, next(iter(reply.content.array_records), None), arrays)
+        key = next(iter(reply.content.array_records), None)
+        reply.content = _with(reply.content, key, arrays)
+        if key is not None and "message" in entries:
+            reply.content.array_records[key][KEY] = _Tripwire(np.zeros(0))
         reply.content[KEY] = ConfigRecord(entries)
     return reply
 
 
+def _clipped(model: Arrays, published: Arrays, most: float) -> Arrays:
+    """Compression can lengthen a clipped update, and the noise is sized for its first length."""
+    updates = {name: model[name] - own.astype(np.float64) for name, own in published.items()}
+    norm = np.sqrt(sum(np.vdot(own, own) for own in updates.values()))
+    if norm <= most:
+        return model
+    return {
+        name: np.asarray(own + updates[name] * (most / norm), np.result_type(model[name], "f4"))
+        for name, own in published.items()
+    }
+
+
+def _own_arrays(record: ArrayRecord) -> Arrays:
+    return as_arrays(ArrayRecord({name: own for name, own in record.items() if name != KEY}))
+
+
 def _first_arrays(content: RecordDict) -> tuple[str | None, Arrays]:
     for key, record in content.array_records.items():
-        return key, as_arrays(record)
+        return key, _own_arrays(record)
     return None, {}
 
 
