@@ -1,6 +1,5 @@
 """The DDP hook, on real ranks. Each function below runs on all of them."""
 
-import contextlib
 import copy
 
 import pytest
@@ -111,7 +110,7 @@ def sends_two_messages_at_most():
             message = sum(
                 tw.compressor(compressor).nbytes(own.numel()) for own in model.parameters()
             )
-            assert message <= hook.bytes_sent / 3 <= 2 * message + 3
+            assert message <= hook.bytes_sent / 3 <= 2 * message + 15
 
 
 def shifts_learn_the_gradient():
@@ -149,12 +148,50 @@ def overflow_reaches_every_scaler():
         assert torch.equal(weights, train(twin, range(4)))
 
 
+def states_that_do_not_match_restart_together():
+    hook = tw.ddp.register(model := wrapped())
+    train(model, range(2))
+    stale = copy.deepcopy(hook.state_dict())
+    train(model, range(2, 5))
+    own, weights = copy.deepcopy((hook.state_dict(), model.state_dict()))
+    dist.broadcast_object_list(leaders := [own])
+    is_odd, ends = dist.get_rank() == 1, []
+    fewer = own | {"settings": own["settings"] | {"ranks": "1"}, "shifts": {}}
+    for state in (None if is_odd else own, stale if is_odd else own, leaders[0], fewer):
+        hook = tw.ddp.register(model := wrapped())
+        model.load_state_dict(weights)
+        if state is not None:
+            hook.load_state_dict(state)
+        ends.append(train(model, range(5, 9)))
+        assert_same_everywhere(ends[-1])
+        assert hook.steps == 9
+        assert torch.equal(ends[-1], ends[0])
+
+
+def odd_buckets_follow_plain_ddp():
+    def with_own_table(net):
+        net.head.table = nn.Parameter(torch.zeros(1 + 20_000 * dist.get_rank(), device=DEVICE))
+        net._ddp_params_and_buffers_to_ignore = ["head.table"]
+        return net
+
+    def with_two_types(net):
+        net.dead = nn.Parameter(net.dead.detach().double())
+        return net
+
+    for options in ({"convert": with_own_table}, {"convert": with_two_types, "static_graph": True}):
+        tw.ddp.register(model := wrapped(**options))
+        train(model, range(4))
+        assert_same_everywhere(model.module.middle.weight.detach())
+
+
 def everything(device, folder):
     join(device)
     follows_plain_ddp()
     sends_two_messages_at_most()
     shifts_learn_the_gradient()
     overflow_reaches_every_scaler()
+    states_that_do_not_match_restart_together()
+    odd_buckets_follow_plain_ddp()
     with pytest.raises(tw.InputError, match="seed is 0 on rank 0 and 1 on rank 1"):
         tw.ddp.register(wrapped(), seed=dist.get_rank())
     hook = tw.ddp.register(model := wrapped())
@@ -167,12 +204,6 @@ def everything(device, folder):
 def five_more_steps(device, folder):
     join(device)
     hook, saved = tw.ddp.register(model := wrapped()), torch.load(f"{folder}/{dist.get_rank()}.pt")
-    with (
-        pytest.raises(tw.InputError, match="its own")
-        if dist.get_rank()
-        else contextlib.nullcontext()
-    ):
-        hook.load_state_dict(torch.load(f"{folder}/0.pt")["hook"])
     model.load_state_dict(saved["model"])
     hook.load_state_dict(saved["hook"])
     assert torch.equal(train(model, range(5, 10)), saved["end"])

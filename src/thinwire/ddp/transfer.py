@@ -126,7 +126,10 @@ class Transfer:
         places: Sequence[tuple[int, Segment]],
         step: int,
         scale: float,
+        history: int,
     ) -> None:
+        """`history` is a checksum of all that led to this rank's shifts."""
+        self.places = places
         self.ranks, self.buffer, self.step, self.scale = ranks, buffer, step, scale
         self.spans = [slice(at + own.start, at + own.stop) for at, own in places]
         self.segments = [segment for _, segment in places]
@@ -147,11 +150,12 @@ class Transfer:
             self._sent.append(payload)
             self.commits.append(commit)
         packed = [payload.pack() for payload in self._sent]
-        flag = buffer.new_tensor([self.finite], dtype=torch.uint8)
+        self._history, self.in_step = list(history.to_bytes(4)), True
+        flag = buffer.new_tensor([self.finite, *self._history], dtype=torch.uint8)
         outgoing = [
             [flag, *(packed[i] for i in self._owned_by(rank))] for rank in range(ranks.size)
         ]
-        incoming = [1, *(self.segments[i].up.nbytes for i in self._owned_by(ranks.rank))]
+        incoming = [len(flag), *(self.segments[i].up.nbytes for i in self._owned_by(ranks.rank))]
         self._out = Swap(ranks, outgoing, [incoming] * ranks.size, buffer)
         self.nbytes = self._out.nbytes
 
@@ -162,7 +166,11 @@ class Transfer:
     def aggregate(self) -> None:
         """Wait for the others' payloads. An owner then sends its result back."""
         ranks, pieces = self.ranks, self._out.wait()
-        self.finite &= all(bool(next(own)) for rank, own in enumerate(pieces) if rank != ranks.rank)
+        flags = [next(own)[0, 0].tolist() for r, own in enumerate(pieces) if r != ranks.rank]
+        self.finite &= all(flag[0] for flag in flags)
+        self.in_step = all(flag[1:] == self._history for flag in flags)
+        if not self.in_step:  # Every rank sees that, and the bucket still has its own gradient.
+            return
         for i in self._owned_by(ranks.rank):
             up, down, states = self.segments[i].up, self.segments[i].down, self.segments[i].states
             payloads = [
