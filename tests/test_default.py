@@ -71,7 +71,7 @@ def test_the_server_sees_the_loss_at_the_clients_copy(model, storage):
             engine.method.preconditioner.to_model(engine.shared["copy"], engine.shared)
         )
         engine.run_round()
-        assert engine.server.state["loss"]["loss"].item() == pytest.approx(expected.item(), 1e-6)
+        assert engine.server.state["loss"]["trial"].item() == pytest.approx(expected.item(), 1e-6)
 
 
 def test_the_preconditioner_worked_by_hand():
@@ -107,6 +107,22 @@ def test_clients_that_take_turns_end_where_all_together_would():
     assert in_turns.status == "converged"
     assert in_turns.rounds == 2 * in_turns.epochs <= 2.5 * together.rounds
     assert battery.Reference(problem).is_reached_by(in_turns.x)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [("breast-cancer", {"l2": 0}), ("iris", {"l2": 1e-10}), ("wine", {"nonconvex": 0.01})],
+)
+@pytest.mark.parametrize("seed", [2, 3, 7])
+def test_a_wild_trial_never_replaces_the_best_point(data, options, seed):
+    result = tw.run(tw.prepare(data, **options, seed=seed), rounds=400, seed=seed)
+    assert result.history.loss.min() >= 0
+    assert result.loss <= result.history.loss.min() + 1e-9
+
+
+def test_its_pairs_can_be_set_and_are_never_ignored(cli):
+    assert cli("run wine --set.pairs 5 --json").json["hyperparameters"]["pairs"] == 5
+    assert "pairs is for quasi-newton" in cli("run wine --set.pairs 5 --step 1").err
 
 
 def test_the_metric_is_that_of_textbook_bfgs():
@@ -149,6 +165,11 @@ def test_scaling_the_target_changes_nothing(unit):
     plain, scaled = (tw.run(tw.prepare((a, own))) for own in (y, unit * y))
     assert (scaled.status, scaled.rounds) == ("converged", plain.rounds)
     assert_allclose(scaled.x, unit * plain.x)
+
+
+def test_l_bfgs_gets_going_on_a_large_target():
+    a = np.random.default_rng(0).normal(size=(300, 5))
+    assert tw.run(tw.prepare((a, 1e9 * a @ np.arange(5))), "l-bfgs").status == "converged"
 
 
 def assert_beats_l_bfgs(problem):

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss
 
 import thinwire as tw
 from thinwire.engines import driver
@@ -103,6 +104,27 @@ def test_other_methods_reach_the_optimum_or_say_that_they_have_not(name, options
         assert battery.Reference(problem).is_reached_by(result.x)
     else:
         assert result.status == "diverged" or "`l2`" in result.remedy
+
+
+@pytest.mark.parametrize("options", [{"scale": False}, {"l2": 0}], ids=str)
+@pytest.mark.parametrize("span", [1e6, 1e8, 3e10, 3e11])
+def test_columns_too_alike_for_a_hessian_are_not_taken_for_twins(span, options):
+    rng = np.random.default_rng(0)
+    start, duration = np.round(1.7e12 + span * rng.random(500)), np.round(rng.exponential(100, 500))
+    rows = np.c_[start, start + duration], duration / 50 + 0.3 * rng.normal(size=500)
+    result = tw.run(tw.prepare(rows, **options))
+    assert result.status == "stalled" or result.train_r2 > 0.97
+
+
+@pytest.mark.parametrize("outlier", [1e9, 1e11, 1e12])
+def test_one_outlier_is_no_separation(outlier):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(500, 3))
+    y = a[:, 0] + rng.logistic(size=500) > 0
+    a[0, 0], y[0] = outlier, True
+    result = tw.run(tw.prepare((a, y), l2=0))
+    least = log_loss(y[1:], LogisticRegression(C=1e9).fit(a[1:], y[1:]).predict_proba(a[1:]))
+    assert result.status == "stalled" or result.loss == pytest.approx(least * 499 / 500, rel=1e-4)
 
 
 def test_fifty_rows_of_400_columns_get_the_weights_of_least_norm():

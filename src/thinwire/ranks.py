@@ -92,7 +92,7 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any], wording: st
             found.append(differences(one, other, wording))
         else:
             found.append(f"{name} {wording.format(one, other)}")
-    return "; ".join(found)
+    return "; ".join(filter(None, found))
 
 
 def launched() -> bool:

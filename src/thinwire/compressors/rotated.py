@@ -12,7 +12,6 @@ All arithmetic is basic float32, so the inverse gives the same bits on any machi
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,9 +39,9 @@ LLOYD_MAX = {
     4: ([0.12840, 0.38805, 0.65676, 0.94234, 1.25623, 1.61805, 2.06902, 2.73259], 0.0096),
 }
 """By bits: the best positive levels for a standard normal variable, and the ω that they give."""
-_FINE = [round(math.sqrt(3) * NormalDist().inv_cdf(i / 512), 5) for i in range(257, 512, 2)]
-_LEVELS = LLOYD_MAX | {8: (_FINE, 4.2e-5)}
-"""Many levels are best spaced like a normal variable of variance 3 (Panter & Dite 1951)."""
+_FINE = [u * math.sqrt(4 / (1 - u * u)) for u in np.arange(1, 256, 2) / 256]
+"""Evenly spaced in u = r/√(r² + 4): nearly the best 256 levels, and found without a search."""
+_LEVELS = LLOYD_MAX | {8: (_FINE, 5.2e-5)}
 
 
 @dataclass(frozen=True)
@@ -158,6 +157,11 @@ def _new_room(length: int) -> Array:
 
 @kernel
 def _round(values: Array, levels: Array, codes: Array) -> None:
+    if len(levels) == 256:
+        for i in range(len(values)):
+            u = values[i] / np.sqrt(values[i] * values[i] + np.float32(4))
+            codes[i] = np.int32(np.float32(128) * (u + np.float32(1)))
+        return
     for i in range(len(values)):
         codes[i] = 0
     for level in range(1, len(levels)):

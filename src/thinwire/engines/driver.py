@@ -22,11 +22,10 @@ EPOCH_CAP = 10_000
 
 _READ_TOGETHER = 8
 _BY_EVIDENCE = ("converged", "no-optimum", "stalled")
+_EASIER = "Scale the features, centre the target, drop nearly collinear columns, or raise `l2`"
 _REMEDIES = {
-    "stalled": "the loss has stopped falling, and the run may be far from the optimum. Scale the "
-    "features, drop nearly collinear ones, or raise `l2`",
-    "budget": f"{EPOCH_CAP:,} epochs were not enough. Give more `epochs`, raise `l2`, or use the "
-    "default method with no step",
+    "stalled": f"the loss has stopped falling, and nothing shows that it is the least. {_EASIER}",
+    "budget": f"{EPOCH_CAP:,} epochs were not enough. {_EASIER}; or give more `epochs`",
 }
 
 Watcher = Callable[[Reading], None]

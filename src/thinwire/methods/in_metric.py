@@ -51,33 +51,39 @@ def with_slope(vectors: Array, slopes: Array | float, heading: Array) -> Array:
 
 @dataclass(frozen=True)
 class RootLossReport(LossReport):
-    """Sends the signed root of the change, so that float32 holds the loss of any float32 target.
+    """The change since the best point, so that a wild trial costs later ones no digits.
 
-    How far the sum can be off goes in the round's notes, as `doubt`.
+    Its signed root is sent, with which float32 holds the loss of any float32 target. How far the
+    sum can be off goes in the round's notes, as `doubt`.
     """
 
     name = "loss"
 
+    def client_state(self, plan: Plan) -> dict[str, int]:
+        return {"shift": 1, "trial": 1}
+
     def server_state(self, plan: Plan) -> dict[str, int]:
-        return {"loss": 1, "doubt": 1}
+        return self.client_state(plan) | {"sum": 1, "doubt": 1}
 
     def propose(self, state: State, cohort: Cohort, x: Array, round: Round) -> Payload:
-        change = cohort.everything(round).losses(x) - state["loss"]
+        change = cohort.everything(round).losses(x) - _at_best(state, round)
         return self.compress(np.sign(change) * np.sqrt(abs(change)), round)
 
     def commit(self, state: State, sent: Payload, round: Round) -> None:
         root = sent.decode()
-        state["loss"] += root * abs(root)
+        _advance(state, root * abs(root), round)
 
     def collect(self, state: State, sent: Payload, mean: Array, round: Round) -> None:
         root, weights = sent.decode(), round.plan.weights[sent.clients]
-        mean += weights @ (root * abs(root))
+        state["sum"] += weights @ (root * abs(root))
         state["doubt"] += _FLOAT32_ERROR * weights @ (root * root)
 
     def aggregate(self, state: State, mean: Array, round: Round) -> Array:
         if round.is_last_turn:
-            round.notes["doubt"], state["doubt"] = state["doubt"].item(), np.zeros_like(mean)
-        return super().aggregate(state, mean, round)
+            _advance(state, state["sum"], round)
+            round.notes["doubt"] = state["doubt"].item()
+            state["sum"][...] = state["doubt"][...] = 0
+        return state["trial"]
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,8 @@ class InMetric(Exchange):
         return {"across": codecs["across"].encode(change), "along": codecs["along"].encode(along)}
 
     def commit(self, state: State, sent: Message, round: Round) -> None:
-        _advance(state, _joined({name: own.decode() for name, own in sent.items()}, round), round)
+        change = _joined({name: own.decode() for name, own in sent.items()}, round)
+        _advance(state, Metric(round.shared).unwhiten(change), round)
 
     def collect(self, state: State, sent: Message, mean: dict[str, Array], round: Round) -> None:
         super().collect(state, sent, mean, round)
@@ -127,7 +134,7 @@ class InMetric(Exchange):
         total = state["sum"] = state["sum"] + _joined(mean, round)
         if not round.is_last_turn:
             return total
-        _advance(state, total, round)
+        _advance(state, Metric(round.shared).unwhiten(total), round)
         round.notes["noise"] = state["noise"].item()
         state["sum"], state["noise"] = np.zeros_like(total), np.zeros_like(state["noise"])
         return Metric(round.shared).whiten(state["trial"])
@@ -145,4 +152,4 @@ def _joined(parts: dict[str, Array], round: Round) -> Array:
 
 def _advance(state: State, change: Array, round: Round) -> None:
     state["shift"] = _at_best(state, round)
-    state["trial"] = state["shift"] + Metric(round.shared).unwhiten(change)
+    state["trial"] = state["shift"] + change

@@ -175,6 +175,8 @@ def _read_like(old: object, new: object, name: str) -> object:
         return type(old)(_read_like(old[0], item.strip(), name) for item in new.split(","))
     if isinstance(old, str) or not isinstance(old, int | float | None):
         return new
+    if isinstance(new, str) and old is None and new.isdecimal():
+        return int(new)
     if isinstance(new, str) and not new.endswith("%"):
         try:
             new = number(new, name)

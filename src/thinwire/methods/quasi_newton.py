@@ -14,7 +14,7 @@ import numpy as np
 from thinwire.arrays import Array, State
 from thinwire.compressors.base import Codec, Codecs, Message
 from thinwire.compressors.quantisers import FLOAT32, BFloat16
-from thinwire.errors import whole_number
+from thinwire.errors import InputError, whole_number
 from thinwire.methods.exchange import Direct, Downlink
 from thinwire.methods.in_metric import (
     Auto,
@@ -87,8 +87,11 @@ class QuasiNewton(Optimizer):
             compressor = method.compressor if is_exact else Auto()
             downlink = NoDownlink(compressor)
             return replace(method, exchange=InMetric(), compressor=compressor, downlink=downlink)
+        if changed := [name for name in self.options() if self.is_notable(name)]:
+            raise InputError(f"{changed[0]} is for {self}, which cannot run with these options.")
         note = f"the adaptive server step replaced {self}, which chooses its own compression"
-        return Adaptive().fitted(replace(method, server=Adaptive(), notes=(note,)), given)
+        adaptive = Adaptive()
+        return adaptive.fitted(replace(method, server=adaptive, notes=(note,)), given, str(self))
 
     def preconditioner(self, shape: Shape) -> Preconditioner:
         check_has_loss(self, shape)

@@ -54,7 +54,8 @@ class SelfTuning(Optimizer):
     def hyperparameters(self) -> Mapping[str, float]:
         return {}
 
-    def fitted(self, method: Method, given: Collection[str]) -> Method:
+    def fitted(self, method: Method, given: Collection[str], asked: str = "") -> Method:
+        """`asked` names the server step that this one itself stands in for."""
         needs = unmet_needs(method, given)
         if self.needs_exact_gradients and not method.compressor.lossless:
             needs.append('`compressor="none"`')
@@ -63,7 +64,9 @@ class SelfTuning(Optimizer):
         words = " and ".join(needs)
         if self.stand_in is None:
             raise InputError(f"The {self} server step needs {words}.")
-        note = f"descent with momentum replaced the {self} server step, which needs {words}"
+        note = (
+            f"descent with momentum replaced the {asked or self} server step, which needs {words}"
+        )
         return replace(method, server=self.stand_in, notes=() if _NO_NUMBERS in needs else (note,))
 
     def preconditioner(self, shape: Shape) -> Preconditioner:
@@ -98,7 +101,8 @@ class SelfTuning(Optimizer):
             # A small share of the way that would bring a straight line down to zero.
             slope = np.sqrt(_dot(g, g))
             way = np.where(loss, _ratio(0.03 * abs(loss), slope), 0.03)
-            way = np.minimum(way, np.sqrt(_dot(x, x)).clip(1))
+            if round.plan.linear is None:  # Its loss may be nowhere near zero at the optimum.
+                way = np.minimum(way, np.sqrt(_dot(x, x)).clip(1))
             state["step"] = _ratio(way, slope, otherwise=1)
         # The first loss of a client that has restarted is rounded, and may have been too low.
         is_repeat = (y == state["best"]).all(axis=2, keepdims=True)

@@ -105,6 +105,11 @@ class _Curvature:
         step = -along / self.values.clip(self.floor)
         return self.scale * (self.vectors @ step), float(-along @ step / 2)
 
+    def hidden_gain(self, gradient: Array) -> float:
+        """Along what looks flat, a slope above rounding shows columns that are not quite twins."""
+        along = (self.scale * gradient) @ self.vectors[:, self.values < 10 * self.floor]
+        return float(along @ along / 1e-22)
+
     def flat_part(self, x: Array) -> Array:
         flat = self.vectors[:, self.values < 1e4 * self.floor]
         return self.scale * (flat @ ((x / self.scale) @ flat))
@@ -189,12 +194,13 @@ class Examiner:
         if self.shape.linear is None:  # The slope must turn, as it does not on the way to infinity.
             further = ask("slope", x + 4 * step)[1 : 1 + len(x)]
             return _CONVERGED if further @ step >= 0 or gain <= 1e-9 * allowed else Finding()
+        is_resolved = curvature.hidden_gain(gradient) <= allowed
         if not self._has_classes:
-            return _CONVERGED
+            return _CONVERGED if is_resolved else Finding()
         # Rows that are certain add no curvature, so weights that only they hold look flat.
         escapes = [step, curvature.flat_part(x)] if self._may_separate else [step]
         moves = [ask("margins", direction) for direction in escapes]
-        if not any(far for _, _, far in moves):
+        if is_resolved and not any(far for _, _, far in moves):
             return _CONVERGED
         return self._separation(x, curvature, step, ask) if self._may_separate else Finding()
 
@@ -222,4 +228,4 @@ class Examiner:
 def _separates(margins: Array) -> bool:
     """Whether some rows gain along a direction, and none loses."""
     gained, lost, _ = margins
-    return bool(lost < 1e-9 * gained)
+    return bool(lost < 1e-12 * gained)

@@ -62,9 +62,10 @@ def about_the_run(result: Result, link: Link = USUAL) -> list[tuple[str, str]]:
         f"({count(result.epochs, 'epoch')}) in {result.seconds:.2f} s"
     )
     rule = "" if result.step_rule == "given" else f" ({result.step_rule})"
+    settings = listed(result, NUMBERS)
     lines = [
         ("Method", result.about.facts.get("Method", result.method)),
-        ("Settings", listed(result, NUMBERS) + rule),
+        ("Settings", settings and settings + rule),
         ("Result", ending),
         ("Warning", result.remedy or ""),
         ("Objective", listed(result, ["loss", "gap", "grad_norm"])),
