@@ -101,7 +101,7 @@ class SelfTuning(Optimizer):
             # A small share of the way that would bring a straight line down to zero.
             slope = np.sqrt(_dot(g, g))
             way = np.where(loss, _ratio(0.03 * abs(loss), slope), 0.03)
-            if round.plan.linear is None:  # Its loss may be nowhere near zero at the optimum.
+            if round.plan.linear is None or x.any():  # The optimum may be close, at any loss.
                 way = np.minimum(way, np.sqrt(_dot(x, x)).clip(1))
             state["step"] = _ratio(way, slope, otherwise=1)
         # The first loss of a client that has restarted is rounded, and may have been too low.
