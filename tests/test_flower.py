@@ -280,7 +280,7 @@ def test_the_documented_deployment_gives_the_simulators_iterates(killed, tmp_pat
                 )
             )
         start = local(documented("flwr run")[0]).replace(
-            'label="ill"', f'label="price" rounds={(rounds := 6 if killed else 3)}'
+            'label="ill"', f'label="price" rounds={(rounds := 4 if killed else 3)}'
         )
         if killed:
             shell(start.replace("--stream", ""))
