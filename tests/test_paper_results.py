@@ -37,7 +37,10 @@ def test_tuned_gaps_on_mushrooms(paper_problem, name, expected):
     method = tw.method(name, compressor="rand-k:2%", batch="10%")
 
     def best_gap(seed):
-        steps = {"step": "2^-12..2^3", "local_step": 1e-4 if "local_step" in method.hyperparameters else None}
+        steps = {
+            "step": "2^-12..2^3",
+            "local_step": 1e-4 if "local_step" in method.hyperparameters else None,
+        }
         runs = tw.sweep(problem, method, **steps, epochs=5000, gap=True, seed=seed).runs
         return min(np.median(r.trace["gap"][-100:]) for r in runs if r.status != "diverged")
 
